@@ -1,0 +1,1 @@
+"""Values and helpers that every other package shares. Nothing here imports numpy or a runtime."""

@@ -1,0 +1,71 @@
+"""A model's settings and files, frozen under one id.
+
+The files are copied to anonymous memory, so a worker started a month from now loads the same bytes whatever has
+happened on disk. Other processes of the same user read them through /proc.
+"""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from inferd.core.errors import model_error
+from inferd.manifest.models import FILE_KEYS, ModelSpec
+
+
+class BundledFile(Struct, frozen=True):
+    name: str  # for messages
+    path: str  # where to read it
+    sha256: str
+
+
+class Bundle(Struct, frozen=True):
+    id: str
+    name: str
+    spec: ModelSpec
+    files: dict[str, BundledFile]  # by manifest key; `labels` only when it names a file
+
+
+def open_bundle(name: str, spec: ModelSpec, contents: Mapping[str, bytes] | None = None) -> Bundle:
+    """Freeze a model. `contents` stands in for files, by manifest key. Pair with `close_bundle`."""
+    files: dict[str, BundledFile] = {}
+    try:
+        for key in FILE_KEYS:
+            if isinstance(source := getattr(spec, key), str):
+                files[key] = _freeze(key, source, (contents or {}).get(key))
+    except BaseException:
+        _close(files)
+        raise
+    settings = msgspec.structs.replace(spec, checks=(), **{key: file.sha256 for key, file in files.items()})
+    identity = hashlib.sha256(msgspec.json.encode([name, settings])).hexdigest()[:16]
+    return Bundle(identity, name, spec, files)
+
+
+def close_bundle(bundle: Bundle) -> None:
+    _close(bundle.files)
+
+
+def _close(files: dict[str, BundledFile]) -> None:
+    for file in files.values():
+        os.close(int(Path(file.path).name))
+
+
+def _freeze(key: str, source: str, content: bytes | None) -> BundledFile:
+    with os.fdopen(os.memfd_create("inferd-model"), "w+b") as copy:
+        if content is not None:
+            copy.write(content)
+        else:
+            try:
+                with Path(source).open("rb") as original:
+                    shutil.copyfileobj(original, copy)
+            except OSError as error:
+                raise model_error(
+                    f"cannot read {source}: {error.strerror}. Correct `{key}`, or make the file readable by inferd."
+                ) from None
+        copy.seek(0)
+        digest = hashlib.file_digest(copy, "sha256").hexdigest()
+        return BundledFile(source, f"/proc/{os.getpid()}/fd/{os.dup(copy.fileno())}", digest)

@@ -1,0 +1,16 @@
+"""Optional dependencies."""
+
+import importlib.util
+
+from inferd.core.errors import SetupError
+
+_MODULES = {"broker": ("amqtt",), "http": ("aiohttp", "prometheus_client"), "video": ("av",)}
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    """Raise with the install command unless the extra is installed. Imports nothing."""
+    for module in _MODULES[extra]:
+        if importlib.util.find_spec(module) is None:
+            raise SetupError(
+                f"{purpose} needs {module}, which is not installed. In inferd's checkout, run: pip install '.[{extra}]'"
+            )

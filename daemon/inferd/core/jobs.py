@@ -1,0 +1,96 @@
+"""The unit of work. Whoever wants an inference submits a `Job` and gets exactly one `Outcome`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from inferd.core.errors import Status
+
+Box = tuple[float, float, float, float]  # left, top, right, bottom as fractions of the upright picture
+Payload = bytes | memoryview
+
+
+class Form(IntEnum):
+    """How a job's payload is to be read."""
+
+    FILE = 0  # a whole picture, WAV or .npy file, or bytes that are none of them
+    JSON = 1  # a request object, or an array
+    MSGPACK = 2  # the same in MessagePack; the result is MessagePack too
+    RAW = 3  # the only input tensor's own bytes
+    FRAME = 4  # a `Frame` in MessagePack. Only streams make these: no request can name a file
+
+
+class Frame(Struct, frozen=True, kw_only=True):
+    """A decoded video frame in shared memory: Y, Cb and Cr planes at 4:2:0, packed one after another."""
+
+    path: str
+    offset: int
+    width: int
+    height: int
+    full_range: bool = False
+    bt709: bool = False
+
+
+class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Overrides of a model's settings. None leaves a setting as the manifest has it."""
+
+    threshold: float | None = None
+    max_results: Annotated[int, Meta(ge=1)] | None = None
+    classes: tuple[str | int, ...] | None = None
+    iou: Annotated[float, Meta(ge=0, le=1)] | None = None
+    sigma: Annotated[float, Meta(ge=0)] | None = None
+    crop: Box | None = None  # look at this part of the picture alone, as a cascade does
+
+
+class Outcome(Struct, gc=False):
+    status: str
+    error: str | None = None
+    body: bytes = b""  # the task's result as one encoded object, which the daemon passes on unread
+    packed: bool = False  # `body` is MessagePack rather than JSON
+    accelerator: str | None = None
+    release: int = 0
+    queue_ms: float = 0.0
+    prepare_ms: float = 0.0
+    infer_ms: float = 0.0
+    cpu_ms: float = 0.0
+
+    @property
+    def ok(self) -> bool:
+        return self.status == Status.OK
+
+    def result(self) -> dict[str, Any]:
+        if not self.body:
+            return {}
+        return (msgspec.msgpack if self.packed else msgspec.json).decode(self.body, type=dict[str, Any])
+
+
+@dataclass(slots=True, eq=False)
+class Pin:
+    """A private executor, which lives and dies with the worker that runs its first job."""
+
+    number: int
+    worker: int | None = None
+    lost: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    model: str  # an id, not a name
+    form: Form
+    payload: Payload
+    done: Callable[[Outcome], None]
+    deadline: float  # on the monotonic clock: the latest start
+    flow: str  # the unit of fairness
+    priority: int = 0
+    options: Options | None = None
+    pin: Pin | None = None  # pinned jobs run in order and are never retried
+    only_on: int | None = None  # this worker and no other, as a check needs
+    bytes_bound_only: bool = False  # QoS 1: `queue_length` does not apply
+    # The scheduler's own notes.
+    submitted: float = 0.0
+    started: float = 0.0
+    crashes: int = 0

@@ -1,0 +1,39 @@
+"""What the rest of inferd knows of a model without opening it."""
+
+from msgspec import Struct
+
+
+class Quantization(Struct, frozen=True):
+    """real = scale * (stored - zero_point)"""
+
+    scale: float
+    zero_point: int
+
+
+class TensorInfo(Struct, frozen=True):
+    name: str
+    dtype: str  # as numpy spells it, or "string"
+    shape: tuple[int, ...]  # -1 marks a dynamic axis
+    quantization: Quantization | None = None
+
+
+class Signature(Struct, frozen=True):
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+
+
+class ModelInfo(Struct, frozen=True, kw_only=True):
+    """A model as its callers see it: public names, and the original file's types."""
+
+    task: str
+    inputs: tuple[TensorInfo, ...] = ()
+    outputs: tuple[TensorInfo, ...] = ()
+    signatures: dict[str, Signature] = {}
+    sha256: str | None = None  # of `file`, else of the file it has; None for `nms`
+    optimized: bool = False
+    takes: str = "tensors"  # or "picture" or "audio"
+    sample_rate_hz: int | None = None
+    stateful: bool = False
+    labels: tuple[str | None, ...] = ()  # by class
+    threshold: float | None = None  # the one in force when a request gives none
+    cache_token: int = 0  # of `edgetpu_file`; models that share a non-zero one stay on a TPU together

@@ -1,0 +1,1 @@
+"""The YAML manifest, read into typed values."""

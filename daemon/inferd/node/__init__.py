@@ -1,0 +1,1 @@
+"""The daemon: scheduler, supervisor, routing table and health."""

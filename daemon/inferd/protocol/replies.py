@@ -1,0 +1,79 @@
+"""Replies: the envelope around a task's result."""
+
+import time
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from inferd.core.jobs import Outcome
+
+_to_json = msgspec.json.Encoder().encode
+_to_msgpack = msgspec.msgpack.Encoder().encode
+_msgpack_fields = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
+_FINDINGS = ("detections", "classes", "segments", "poses")
+
+
+@lru_cache(maxsize=1)
+def _second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+
+
+def timestamp(unix_s: float) -> str:
+    seconds, milliseconds = divmod(int(unix_s * 1000), 1000)
+    return f"{_second(seconds)}.{milliseconds:03}Z"
+
+
+def envelope(outcome: Outcome, request_id: str | None, node: str | None, model: str, total_ms: float) -> dict[str, Any]:
+    fields = {
+        "status": outcome.status,
+        "id": request_id,
+        "node": node,
+        "model": model,
+        "release": outcome.release,
+        "accelerator": outcome.accelerator,
+        "time": timestamp(time.time()),
+        "timing_ms": {  # int() costs a quarter of what round() does
+            "queue": int(outcome.queue_ms * 1000) / 1000,
+            "prepare": int(outcome.prepare_ms * 1000) / 1000,
+            "infer": int(outcome.infer_ms * 1000) / 1000,
+            "total": int(total_ms * 1000) / 1000,
+        },
+    }
+    if outcome.error is not None:
+        fields["error"] = outcome.error
+    return fields
+
+
+def encode_reply(fields: dict[str, Any], outcome: Outcome) -> bytes:
+    """Join an envelope and the outcome's result without decoding the result."""
+    if outcome.packed:
+        return _to_msgpack(fields | _msgpack_fields(outcome.body) if outcome.body else fields)
+    head = _to_json(fields)
+    return b"%b,%b" % (head[:-1], outcome.body[1:]) if len(outcome.body) > 2 else head
+
+
+def findings(result: dict[str, Any]) -> list[dict[str, Any]]:
+    """What a result found, best first, whatever its task."""
+    found: list[dict[str, Any]] = next((result[key] for key in _FINDINGS if key in result), [])
+    return found
+
+
+def encode_brief(outcome: Outcome) -> bytes:
+    """The reply that fits a microcontroller's buffer."""
+    result = outcome.result()
+    found = findings(result)
+    best = found[0] if found else result
+    label, score = best.get("label"), best.get("score")
+    fields = {
+        "status": outcome.status,
+        "label": label and label.encode()[:64].decode(errors="ignore"),
+        "score": score and round(score, 4),
+        "count": len(found) or int(result.get("anomalous", False)),
+    }
+    return (_to_msgpack if outcome.packed else _to_json)(fields)
+
+
+def head_request(embedding: list[Any]) -> dict[str, Any]:
+    """The request that takes an `embedding_table`'s answer on to its `head`, as a batch."""
+    return {"inputs": [embedding if isinstance(embedding[0], list) else [embedding]]}
