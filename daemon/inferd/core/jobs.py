@@ -65,7 +65,8 @@ class Outcome(Struct, gc=False):
     def result(self) -> dict[str, Any]:
         if not self.body:
             return {}
-        return (msgspec.msgpack if self.packed else msgspec.json).decode(self.body, type=dict[str, Any])
+        decode = msgspec.msgpack.decode if self.packed else msgspec.json.decode
+        return decode(self.body, type=dict[str, Any])
 
 
 @dataclass(slots=True, eq=False)

@@ -60,7 +60,8 @@ def read_routing(payload: Payload, raw: bool = False) -> tuple[Form, Payload, Ro
 
 
 def _is_request(form: Form, body: Payload) -> bool:
+    decode = msgspec.json.decode if form is Form.JSON else msgspec.msgpack.decode
     try:
-        return (msgspec.json if form is Form.JSON else msgspec.msgpack).decode(body, type=_Content) != _Content()
+        return decode(body, type=_Content) != _Content()
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return False
