@@ -1,0 +1,25 @@
+"""One module a task. A new task is a module and a line in this table."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from inferd.tasks.base import Subject, Task
+
+# A name, and what in its module makes a `Task` from a `Subject`.
+_TASKS = {
+    "classify": "Classify",
+    "detect": "Detect",
+    "segment": "Segment",
+    "pose": "Pose",
+    "embed": "Embed",
+    "anomaly": "Anomaly",
+    "tensors": "Tensors",
+    "embedding_table": "EmbeddingTable",
+    "nms": "Nms",
+}
+
+
+def make_task(name: str, subject: "Subject") -> "Task":
+    task: Task = getattr(import_module(f"{__name__}.{name}"), _TASKS[name])(subject)
+    return task

@@ -1,0 +1,86 @@
+"""The seam between the engine and a task. A task never sees an interpreter.
+
+A task is made once for each loaded model, and is then called for every request:
+
+- A picture goes to `prepare`, which fills the model's first input and gives back whatever `finish` must know.
+- Tensors are checked and quantised by the engine. `feed` may look at them, or make them from something else.
+- `finish` turns the outputs into the reply's result.
+
+`prepare` may run on several threads at once, so a task keeps nothing about a request on itself. The arrays given to
+`prepare` and `finish` can be the runtime's own memory, which refuses to run again while a view of it lives: keep none,
+and put none in the result.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from inferd.core.bundles import Bundle
+from inferd.core.errors import bad_request
+from inferd.core.model_info import TensorInfo
+from inferd.manifest.local import Limits
+from inferd.protocol.requests import Request
+
+if TYPE_CHECKING:
+    from inferd.models import ModelFile
+
+Array = NDArray[Any]
+Result = dict[str, Any]  # plain values, `bytes` (base64 in JSON) and numpy arrays (flat lists in a reply)
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """The model that a task is made for.
+
+    The tensors are in the model's order, under the file's own names, without those that carry state. They come from
+    the file, where an output's shape may be empty, or from the device when there is no .tflite.
+    """
+
+    bundle: Bundle
+    file: "ModelFile | None"  # None for `nms`, and for a model that has only a Kneron file
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    limits: Limits
+
+
+@dataclass(frozen=True, slots=True)
+class Feed:
+    """The runs that one request needs. Their outputs reach `finish` joined along the first axis."""
+
+    runs: Iterable[Sequence[Array]]  # each run's inputs, in the tensors' own types and shapes
+    context: Any = None
+
+
+class Task(ABC):
+    """Raise `model_error` from the constructor, naming the key to add, when the model does not fit."""
+
+    # What `ModelInfo` reports.
+    takes = "tensors"  # or "picture" or "audio"
+    sample_rate_hz: int | None = None
+    labels: tuple[str | None, ...] = ()
+    threshold: float | None = None
+
+    batches = False  # whether `finish` can take outputs of several rows; if not, the engine refuses a batch
+    runs_model = True  # if not, nothing is loaded on the accelerator and `finish` gets no outputs
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+
+    def prepare(self, request: Request, buffer: Array) -> Any:
+        """Write `request.picture` into `buffer`, which has the first input's type and shape. Gives the context."""
+        raise bad_request("this model does not take pictures. Send its input as a JSON array, a .npy file or `inputs`.")
+
+    def feed(self, request: Request) -> Feed:
+        """The runs for `request.audio`."""
+        raise bad_request("this model does not take audio. Send its input as a JSON array, a .npy file or `inputs`.")
+
+    def see(self, inputs: Sequence[Array]) -> Any:
+        """The context for a request that brought tensors, which are by now checked and quantised."""
+        return None
+
+    @abstractmethod
+    def finish(self, request: Request, outputs: Sequence[Array], context: Any) -> Result:
+        """`outputs` match `subject.outputs`, still quantised, in the shapes that the run gave them."""
