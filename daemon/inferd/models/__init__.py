@@ -1,0 +1,1 @@
+"""What a model file says of itself. Nothing here imports a runtime."""

@@ -1,0 +1,99 @@
+"""A model's description: read from a `.tflite` file, or made from the bare tensor lists that a device reports."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct, field
+
+from inferd.core.model_info import Quantization, TensorInfo
+
+EDGETPU_OPERATOR = "edgetpu-custom-op"
+POST_PROCESS_OPERATOR = "TFLite_Detection_PostProcess"
+POST_PROCESS_ROLES = ("boxes", "classes", "scores", "count")
+
+
+class TensorMetadata(Struct, frozen=True, kw_only=True):
+    """What the model's makers wrote about one input or output."""
+
+    name: str = ""
+    content: str | None = None  # "feature", "image", "boxes" or "audio"
+    mean: tuple[float, ...] = ()  # real = (pixel - mean) / std; both empty when the file is silent
+    std: tuple[float, ...] = ()
+    sample_rate_hz: int | None = None
+    channels: int | None = None
+    label_file: str | None = None  # a key of `Description.packed`
+
+
+class Tensor(Struct, frozen=True, kw_only=True):
+    name: str
+    dtype: str  # as numpy spells it, or "string"
+    shape: tuple[int, ...]  # as allocated at load. Some outputs have () until their first run
+    quantization: Quantization | None = None
+    index: int = 0  # within its subgraph, as the interpreter counts
+    dynamic: tuple[int, ...] = ()  # the axes that may be resized
+    metadata: TensorMetadata = field(default_factory=TensorMetadata)
+    # Of an output: "probabilities", "pooled" or one of POST_PROCESS_ROLES, where the operator behind it tells.
+    role: str | None = None
+
+    def info(self, name: str | None = None) -> TensorInfo:
+        """The tensor as callers see it, perhaps under a public name."""
+        shape = tuple(-1 if axis in self.dynamic else size for axis, size in enumerate(self.shape))
+        return TensorInfo(name or self.name, self.dtype, shape, self.quantization)
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {list(self.shape)}"
+
+
+class SignatureDef(Struct, frozen=True, kw_only=True):
+    subgraph: int
+    inputs: dict[str, Tensor]  # by the signature's names, in the file's order
+    outputs: dict[str, Tensor]
+
+
+class Constant(Struct, frozen=True):
+    tensor: Tensor
+    data: memoryview
+
+
+class Description(Struct, frozen=True, kw_only=True):
+    """`inputs` and `outputs` are the first subgraph's, in the interpreter's order."""
+
+    inputs: tuple[Tensor, ...] = ()
+    outputs: tuple[Tensor, ...] = ()
+    signatures: dict[str, SignatureDef] = {}
+    operators: frozenset[int] = frozenset()  # builtin codes
+    custom_operators: tuple[str, ...] = ()
+    cache_token: int = 0  # compiled models that share a non-zero one stay on an Edge TPU together
+    variables: int = 0  # tensors of state that `reset_all_variables` clears
+    resources: int = 0  # tensors of state that only a new interpreter clears
+    tensor_count: int = 0  # in the first subgraph
+    constants: tuple[Constant, ...] = ()  # only of a model with no operators, which is a table
+    packed: dict[str, bytes] = {}  # files zipped onto the model's end
+    post_process_classes: int | None = None  # how many classes the detection operator tells apart
+
+    @property
+    def edgetpu(self) -> bool:
+        """Whether it was compiled for the Edge TPU, and so runs nowhere else."""
+        return EDGETPU_OPERATOR in self.custom_operators
+
+    @property
+    def stateful(self) -> bool:
+        return bool(self.variables or self.resources)
+
+
+def from_tensors(inputs: Iterable[TensorInfo], outputs: Iterable[TensorInfo]) -> Description:
+    """Describe a model that is no flatbuffer. A picture input is [1, height, width, channels], RGBA included."""
+    tensors = [
+        tuple(
+            Tensor(
+                name=info.name,
+                dtype=info.dtype,
+                shape=tuple(1 if size < 0 else size for size in info.shape),
+                quantization=info.quantization,
+                index=index,
+                dynamic=tuple(axis for axis, size in enumerate(info.shape) if size < 0),
+            )
+            for index, info in enumerate(side)
+        )
+        for side in (inputs, outputs)
+    ]
+    return Description(inputs=tensors[0], outputs=tensors[1], tensor_count=sum(map(len, tensors)))
