@@ -1,15 +1,26 @@
 """A whole manifest."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from inferd.manifest.local import Accelerators, Limits, MqttSpec, NodeSpec, Section
+from inferd.manifest.fleet import FleetSpec
+from inferd.manifest.integrations import HomeAssistantSpec, HttpSpec
+from inferd.manifest.local import Accelerators, Limits, MqttSpec, NodeSpec
 from inferd.manifest.models import ModelSpec
+from inferd.manifest.streams import SourceSpec, StreamSpec
+from inferd.manifest.values import Name, Section, about
 
 
 class Manifest(Section, frozen=True, kw_only=True):
-    version: Literal[1]
-    node: NodeSpec = NodeSpec()
-    mqtt: MqttSpec = MqttSpec()
-    accelerators: Accelerators = Accelerators()
-    limits: Limits = Limits()
-    models: dict[str, ModelSpec] = {}
+    """The models that an inferd node serves, and how it reaches its broker, devices and cameras."""
+
+    version: Annotated[Literal[1], about("The version of the manifest's format")]
+    node: Annotated[NodeSpec, about("Who this node is")] = NodeSpec()
+    mqtt: Annotated[MqttSpec, about("How to reach the broker")] = MqttSpec()
+    accelerators: Annotated[Accelerators, about("Settings for each kind of device")] = Accelerators()
+    sources: Annotated[dict[Name, SourceSpec], about("This machine's cameras and sensors, by name")] = {}
+    limits: Annotated[Limits, about("Bounds on requests, queues and storage")] = Limits()
+    fleet: Annotated[FleetSpec | None, about("Signed releases. Absent: none are taken")] = None
+    http: Annotated[HttpSpec | None, about("The status page and HTTP routes. Absent: no HTTP")] = None
+    home_assistant: Annotated[HomeAssistantSpec, about("Home Assistant")] = HomeAssistantSpec()
+    models: Annotated[dict[Name, ModelSpec], about("The models, by name")] = {}
+    streams: Annotated[dict[Name, StreamSpec], about("Sources watched by models, by name")] = {}

@@ -1,71 +1,78 @@
 """The sections that belong to one machine. No release can change them. Paths are absolute once loaded."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta
 
-
-class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pass
+from inferd.manifest.values import Count, Folder, Library, Name, Positive, Prefix, SecretFile, Section, Text, about
 
 
 class NodeSpec(Section, frozen=True, kw_only=True):
-    name: str = ""  # the loader fills in the host name
-    group: str | None = None
-    pools: tuple[str, ...] = ()
-    state_dir: str = ""  # the loader fills in $STATE_DIRECTORY or the XDG state folder
+    """Who this node is. The loader fills in `name` and `state_dir`."""
+
+    name: Annotated[Name, about("The node's level in its topics. Default: the host name")] = ""
+    group: Annotated[Name | None, about("The group whose releases the node follows")] = None
+    pools: Annotated[tuple[Name, ...], about("The pools whose requests the node shares")] = ()
+    state_dir: Annotated[Folder, about("Default: $STATE_DIRECTORY, else the XDG state folder")] = ""
 
 
 class Tls(Section, frozen=True, kw_only=True):
-    ca_file: str | None = None
-    cert_file: str | None = None
-    key_file: str | None = None
+    ca_file: Annotated[SecretFile | None, about("The authority to trust. Default: the system's")] = None
+    cert_file: Annotated[SecretFile | None, about("This client's certificate")] = None
+    key_file: Annotated[SecretFile | None, about("The certificate's key, unless `cert_file` holds it")] = None
 
 
 class MqttSpec(Section, frozen=True, kw_only=True):
-    url: str = "mqtt://127.0.0.1:1883"
-    prefix: str = "inferd"
-    version: Literal["auto", "5", "3.1.1"] = "auto"
-    client_id: str | None = None
-    username: str | None = None
-    password_file: str | None = None
-    tls: Tls | None = None
-    reply_topics: tuple[str, ...] | None = None
+    """How to reach the broker."""
+
+    url: Annotated[Text, about("mqtt://, mqtts://, ws://, wss:// or embedded://")] = "mqtt://127.0.0.1:1883"
+    prefix: Annotated[Prefix, about("The start of every topic")] = "inferd"
+    version: Annotated[Literal["auto", "5", "3.1.1"], about("auto tries MQTT 5, then 3.1.1")] = "auto"
+    client_id: Annotated[Text | None, about("Default: the node's name. Further connections add a suffix")] = None
+    username: Annotated[Text | None, about("The user to log in as")] = None
+    password_file: Annotated[SecretFile | None, about("A file that holds the password")] = None
+    tls: Annotated[Tls | None, about("Certificates, for mqtts:// and wss://")] = None
+    reply_topics: Annotated[tuple[Text, ...] | None, about("Filters that MQTT 5 response topics must match")] = None
 
 
 class Cpu(Section, frozen=True, kw_only=True):
-    workers: int | Literal["auto"] = "auto"
+    workers: Annotated[
+        Annotated[int, Meta(ge=1, le=256)] | Literal["auto"], about("Worker processes. auto: up to one a core")
+    ] = "auto"
 
 
 class EdgeTpu(Section, frozen=True, kw_only=True):
-    library: str = "libedgetpu.so.1"
-    runtime_dir: str | None = None
-    options: dict[str, str] = {}
+    library: Annotated[Library, about("libedgetpu's name or path")] = "libedgetpu.so.1"
+    runtime_dir: Annotated[Folder | None, about("A folder with the tflite_runtime that matches the library")] = None
+    options: Annotated[dict[str, str], about("Passed to libedgetpu as typed")] = {}
 
 
 class Kneron(Section, frozen=True, kw_only=True):
-    firmware_dir: str = "/opt/kneron/firmware"
+    firmware_dir: Annotated[Folder, about("The folder of Kneron's firmware")] = "/opt/kneron/firmware"
 
 
 class Delegate(Section, frozen=True, kw_only=True):
-    library: str
-    options: dict[str, str] = {}
+    library: Annotated[Library, about("The delegate's name or path")]
+    options: Annotated[dict[str, str], about("Passed to the delegate as typed")] = {}
 
 
 class Accelerators(Section, frozen=True, kw_only=True):
-    cpu: Cpu = Cpu()
-    edgetpu: EdgeTpu = EdgeTpu()
-    kneron: Kneron = Kneron()
-    delegates: dict[str, Delegate] = {}
+    """Settings for each kind of device. The devices themselves are found by probing."""
+
+    cpu: Annotated[Cpu, about("The processor")] = Cpu()
+    edgetpu: Annotated[EdgeTpu, about("Coral Edge TPUs")] = EdgeTpu()
+    kneron: Annotated[Kneron, about("Kneron KL520 and KL720")] = Kneron()
+    delegates: Annotated[dict[Name, Delegate], about("External TFLite delegates, named for `run_on`")] = {}
 
 
 class Limits(Section, frozen=True, kw_only=True):
     """A megabyte is 2**20 bytes."""
 
-    max_payload_mb: float = 16
-    max_megapixels: float = 50
-    max_tensor_mb: float = 256  # all the tensors of one run
-    queue_length: int = 64
-    queue_mb: float = 64
-    max_sessions: int = 32
-    session_idle_s: float = 300
+    max_payload_mb: Annotated[float, Meta(gt=0, le=256), about("The largest request")] = 16
+    max_megapixels: Annotated[Positive, about("The largest picture")] = 50
+    max_tensor_mb: Annotated[Positive, about("All the tensors of one run")] = 256
+    queue_length: Annotated[Count, about("Requests that may wait")] = 64
+    queue_mb: Annotated[Positive, about("The size of all waiting requests")] = 64
+    max_sessions: Annotated[Count, about("Sessions open at once")] = 32
+    session_idle_s: Annotated[Positive, about("How long an unused session is kept")] = 300
+    outbox_mb: Annotated[Positive, about("Stream events kept on disk while the broker is away")] = 256

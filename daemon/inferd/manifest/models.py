@@ -1,61 +1,65 @@
 """An entry of `models`. None means that the model's file, or its task, decides."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from inferd.manifest.local import Section
+from msgspec import Meta
+
+from inferd.manifest.values import Count, File, Fraction, Index, NotNegative, Positive, Section, Text, about
 
 TaskName = Literal["classify", "detect", "segment", "pose", "embed", "anomaly", "tensors", "embedding_table", "nms"]
 FILE_KEYS = ("file", "edgetpu_file", "kneron_file", "labels")
 
 
 class Normalize(Section, frozen=True, kw_only=True):
-    mean: float | tuple[float, ...] = 0.0
-    std: float | tuple[float, ...] = 1.0
+    mean: Annotated[float | tuple[float, ...], about("Subtracted from each pixel: one number, or one a channel")] = 0.0
+    std: Annotated[float | tuple[float, ...], about("What the difference is divided by")] = 1.0
 
 
 class InputSpec(Section, frozen=True, kw_only=True):
-    tensor: int | str
+    tensor: Annotated[Index | str, about("The tensor's position or name in the model")]
 
 
 class OutputSpec(Section, frozen=True, kw_only=True):
-    tensor: int | str
-    dtype: Literal["uint8"] | None = None
-    scale: float | None = None
-    zero_point: int = 0
+    tensor: Annotated[Index | str, about("The tensor's position or name in the model")]
+    dtype: Annotated[Literal["uint8"] | None, about("Requantise the output to this type")] = None
+    scale: Annotated[Positive | None, about("The scale of the requantised output")] = None
+    zero_point: Annotated[int, Meta(ge=0, le=255), about("The zero point of the requantised output")] = 0
 
 
 class Check(Section, frozen=True, kw_only=True):
-    input: str
-    expect: str | None = None  # a label, or a class number
-    min_score: float | None = None
-    max_latency_ms: float | None = None
+    input: Annotated[File, about("A file to send as the request")]
+    expect: Annotated[Text | None, about("The label or class number to find")] = None
+    min_score: Annotated[float | None, about("The least score that passes")] = None
+    max_latency_ms: Annotated[Positive | None, about("The longest run that passes")] = None
 
 
 class ModelSpec(Section, frozen=True, kw_only=True):
-    file: str | None = None
-    edgetpu_file: str | None = None
-    kneron_file: str | None = None
-    kneron_model_id: int | None = None
-    run_on: tuple[str, ...] | None = None
-    task: TaskName | None = None
-    labels: str | tuple[str, ...] | None = None
-    threshold: float | None = None
-    max_results: int | None = None
-    classes: tuple[str, ...] | None = None  # labels, or class numbers as typed
-    iou: float = 0.5
-    sigma: float = 0.0
-    resize: Literal["stretch", "letterbox", "crop"] | None = None
-    normalize: Normalize | None = None
-    payload: Literal["auto", "raw"] = "auto"
-    optimize: bool = True
-    priority: int = 0
-    deadline_ms: float = 15000
-    timeout_ms: float = 10000
-    checks: tuple[Check, ...] = ()
-    inputs: dict[str, InputSpec] | None = None
-    outputs: dict[str, OutputSpec] | None = None
-    state: dict[str, str] | None = None
-    head: str | None = None
+    """One model. Any one of its three files is enough."""
+
+    file: Annotated[File | None, about("A .tflite for the CPU or a delegate")] = None
+    edgetpu_file: Annotated[File | None, about("The same model compiled for the Edge TPU")] = None
+    kneron_file: Annotated[File | None, about("The same model as a Kneron .nef")] = None
+    kneron_model_id: Annotated[Index | None, about("Which model, if the .nef holds several")] = None
+    run_on: Annotated[tuple[str, ...] | None, about("Accelerators in order of preference")] = None
+    task: Annotated[TaskName | None, about("Default: from the model's metadata and tensors")] = None
+    labels: Annotated[File | tuple[str, ...] | None, about("A file or a list. Default: packed in the model")] = None
+    threshold: Annotated[float | None, about("The least score reported; for anomaly, the least anomalous")] = None
+    max_results: Annotated[Count | None, about("The most results reported")] = None
+    classes: Annotated[tuple[str, ...] | None, about("Report only these labels or class numbers")] = None
+    iou: Annotated[Fraction, about("The overlap above which the weaker of two boxes goes")] = 0.5
+    sigma: Annotated[NotNegative, about("Above 0: soft-NMS, which lowers a score instead")] = 0.0
+    resize: Annotated[Literal["stretch", "letterbox", "crop"] | None, about("How a picture is fitted")] = None
+    normalize: Annotated[Normalize | None, about("How pixels become input values")] = None
+    payload: Annotated[Literal["auto", "raw"], about("raw: a bare payload is the input tensor's bytes")] = "auto"
+    optimize: Annotated[bool, about("false: run the file exactly as it is")] = True
+    priority: Annotated[int, Meta(ge=-(10**9), le=10**9), about("Higher goes first")] = 0
+    deadline_ms: Annotated[Positive, about("The longest wait for a worker")] = 15000
+    timeout_ms: Annotated[Positive, about("The longest run before the worker is killed")] = 10000
+    checks: Annotated[tuple[Check, ...], about("Known answers that must pass before the model serves")] = ()
+    inputs: Annotated[dict[str, InputSpec] | None, about("Public names for the inputs")] = None
+    outputs: Annotated[dict[str, OutputSpec] | None, about("Public names for outputs; the rest are hidden")] = None
+    state: Annotated[dict[str, str] | None, about("Each output, and the input that it feeds next time")] = None
+    head: Annotated[Text | None, about("The model that takes an embedding_table's answer")] = None
 
     def preference(self) -> tuple[str, ...]:
         """`run_on`, or by default each accelerator that has a file, with the CPU last."""

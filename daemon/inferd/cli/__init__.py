@@ -1,0 +1,59 @@
+"""The `inferd` command. Each subcommand is a module with a click command named `command`, imported only when used."""
+
+import importlib
+from typing import Any
+
+import click
+
+from inferd import __version__
+from inferd.core.errors import InferenceError, SetupError
+from inferd.manifest.problems import ManifestError
+
+COMMANDS = {
+    "demo": "inferd.cli.demo",
+    "inspect": "inferd.cli.inspect",
+    "infer": "inferd.cli.infer",
+    "check": "inferd.cli.check",
+    "probe": "inferd.cli.probe",
+    "run": "inferd.cli.run",
+    "send": "inferd.cli.send",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(COMMANDS[cmd_name]).command
+        command.name = cmd_name
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Expected failures end in a sentence and an exit code. Click itself does that for a closed pipe."""
+        try:
+            return super().invoke(ctx)
+        except ManifestError as error:
+            click.echo(error, err=True)
+            ctx.exit(2)
+        except (SetupError, InferenceError) as error:
+            raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+            raise click.ClickException(cause) from None
+        except KeyboardInterrupt:
+            ctx.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, message="inferd %(version)s")
+def inferd() -> None:
+    """Serve TFLite models on an MQTT bus. `inferd demo` shows the whole path."""
+
+
+def main() -> None:
+    inferd(prog_name="inferd")

@@ -1,0 +1,62 @@
+"""URLs, listening addresses and topic filters. No message here repeats a URL, since it may hold a password."""
+
+import ipaddress
+from urllib.parse import SplitResult, urlsplit
+
+BROKER_SCHEMES = ("mqtt", "mqtts", "ws", "wss", "embedded")
+_BAD_PORT = "has a wrong host or port. Use a port from 1 to 65535, and percent-encode '/', '?' and '#' in a password."
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def split_url(url: str) -> SplitResult | None:
+    """The parts of a URL, or None unless its host and any port are well formed."""
+    try:
+        parts = urlsplit(url)
+        host = (parts.hostname or "").encode("idna")
+        return parts if host and b" " not in host and parts.port != 0 else None
+    except ValueError:
+        return None
+
+
+def listen_address(listen: str) -> tuple[str, int] | None:
+    """The host and port of `http.listen`, or None if it is not of that form."""
+    parts = split_url(f"//{listen}")
+    if parts and parts.hostname and parts.port and parts.netloc == listen and "@" not in listen:
+        return parts.hostname, parts.port
+    return None
+
+
+def broker_url_fault(url: str) -> str | None:
+    scheme, slashes, _ = url.lower().partition("://")
+    if not slashes or scheme not in BROKER_SCHEMES:
+        return "is not a broker's URL. Write mqtt://HOST:PORT, or use mqtts://, ws://, wss:// or embedded://."
+    if not (parts := split_url(url)):
+        return _BAD_PORT
+    if scheme == "embedded" and not is_loopback(parts.hostname or ""):
+        return "the embedded broker has no logins, so it listens on loopback only. Use 127.0.0.1, or run Mosquitto."
+    if not scheme.startswith("ws") and (parts.path.strip("/") or parts.query or parts.fragment):
+        return "has something after its host and port. Remove that; topics start with `mqtt.prefix`."
+    return None
+
+
+def source_url_fault(url: str) -> str | None:
+    if url.startswith("mqtt://"):
+        return "names a broker. A source on the node's own broker is written mqtt:TOPIC."
+    if url.startswith("mqtt:"):
+        return topic_filter_fault(url.removeprefix("mqtt:"))
+    return _BAD_PORT if "://" in url and not url.startswith("file://") and not split_url(url) else None
+
+
+def topic_filter_fault(topic_filter: str) -> str | None:
+    levels = topic_filter.split("/")
+    if not topic_filter or len(topic_filter.encode()) > 65535 or not topic_filter.isprintable():
+        return "is not a topic. Give one such as plant/+/vibration."
+    if "#" in levels[:-1] or any(len(level) > 1 and {"+", "#"} & set(level) for level in levels):
+        return "misplaces a wildcard. Make '+' a whole level, and '#' the whole last level."
+    return None

@@ -1,0 +1,174 @@
+"""What keys must have to do with one another. Each rule yields the key at fault, and the cause with its fix.
+
+A wrong value has already been reported and left out, so a rule asks `written` before it calls a key absent.
+"""
+
+from collections.abc import Collection, Iterator
+
+from inferd.manifest import addresses
+from inferd.manifest.document import Manifest
+from inferd.manifest.local import MqttSpec
+from inferd.manifest.models import ModelSpec
+from inferd.manifest.problems import Key, quoted, suggestion
+from inferd.manifest.streams import StreamSpec, source_kind
+
+Faults = Iterator[tuple[Key, str]]
+_FILE_FOR = {"cpu": "file", "edgetpu": "edgetpu_file", "kneron": "kneron_file"}
+_SCORED_0_TO_1 = (None, "classify", "detect", "pose", "segment")
+
+
+def mqtt_faults(mqtt: MqttSpec, written: Collection[Key]) -> Faults:
+    if fault := addresses.broker_url_fault(mqtt.url):
+        yield ("mqtt", "url"), fault
+    elif mqtt.tls and not mqtt.url.lower().startswith(("mqtts:", "wss:")):
+        yield ("mqtt", "tls"), "has no effect, since `url` is not encrypted. Use mqtts:// or wss://, or remove `tls`."
+    elif mqtt.url.lower().startswith("embedded:") and mqtt.version == "5":
+        yield ("mqtt", "version"), "the embedded broker speaks only 3.1.1. Remove `version`, or run Mosquitto."
+    if mqtt.password_file and ("mqtt", "username") not in written and "@" not in mqtt.url:
+        yield ("mqtt", "password_file"), "needs a user. Add `username`."
+    if mqtt.tls and mqtt.tls.key_file and ("mqtt", "tls", "cert_file") not in written:
+        yield ("mqtt", "tls", "key_file"), "needs its certificate. Add `cert_file`."
+    for index, topic_filter in enumerate(mqtt.reply_topics or ()):
+        if fault := addresses.topic_filter_fault(topic_filter):
+            yield ("mqtt", "reply_topics", index), fault
+
+
+class Rules:
+    def __init__(self, manifest: Manifest, written: Collection[Key]) -> None:
+        self._manifest = manifest
+        self._written = written
+        self._models = self._names("models")
+        self._delegates = self._names("accelerators", "delegates")
+
+    def faults(self) -> Faults:
+        yield from mqtt_faults(self._manifest.mqtt, self._written)
+        yield from self._local()
+        for name, model in self._manifest.models.items():
+            yield from self._model(("models", name), model)
+            yield from self._run_on(("models", name), model)
+            yield from self._tensors(("models", name), model)
+        for name, stream in self._manifest.streams.items():
+            yield from self._stream(("streams", name), stream)
+
+    def _names(self, *section: str) -> dict[str, None]:
+        return {str(key[-1]): None for key in self._written if key[:-1] == section}
+
+    def _has(self, *key: str | int) -> bool:
+        return key in self._written
+
+    def _local(self) -> Faults:
+        manifest = self._manifest
+        if not self._has("models") and not self._has("fleet"):
+            yield ("models",), "is missing. Add a model, such as `models: {objects: {file: ssd.tflite}}`."
+        if manifest.fleet and not self._has("node", "name"):
+            yield ("fleet",), "needs a node name that outlasts the host name. Add `name` under `node`."
+        if len(set(manifest.node.pools)) < len(manifest.node.pools):
+            yield ("node", "pools"), "names a pool twice. Keep only one."
+        if manifest.http:
+            if not (address := addresses.listen_address(manifest.http.listen)):
+                yield ("http", "listen"), "is not HOST:PORT. Write it as 127.0.0.1:8780."
+            elif not addresses.is_loopback(address[0]) and not self._has("http", "token_file"):
+                yield ("http", "listen"), "can be reached from other machines. Add `token_file`, or use 127.0.0.1."
+        for name in self._delegates.keys() & {*_FILE_FOR, "delegate"}:
+            yield ("accelerators", "delegates", name), "is the name of a kind of accelerator. Choose another."
+        for name, source in manifest.sources.items():
+            if fault := addresses.source_url_fault(source.url):
+                yield ("sources", name, "url"), fault
+            elif source.password_file and not (source_kind(source.url) == "url" and "@" in source.url):
+                yield ("sources", name, "password_file"), "needs a user in `url`. Write rtsp://USER@HOST/PATH."
+
+    def _model(self, at: Key, model: ModelSpec) -> Faults:
+        files = [key for key in _FILE_FOR.values() if self._has(*at, key)]
+        task_known = model.task is not None or not self._has(*at, "task")
+        if model.task == "nms" and files:
+            yield (*at, files[0]), "the nms task runs no model. Remove this key."
+        if model.task != "nms" and task_known and not files:
+            yield at, "names no model. Add `file`, `edgetpu_file` or `kneron_file`."
+        if model.kneron_model_id is not None and "kneron_file" not in files:
+            yield (*at, "kneron_model_id"), "needs a .nef. Add `kneron_file`."
+        if task_known:
+            yield from _threshold(at, model.threshold, model)
+        yield from _not_empty(at, model, "run_on", "labels", "classes")
+        if model.normalize:
+            for key, value in (("mean", model.normalize.mean), ("std", model.normalize.std)):
+                values = value if isinstance(value, tuple) else (value,)
+                if len(values) not in (1, 3):
+                    yield (
+                        (*at, "normalize", key),
+                        f"has {len(values)} numbers. Give one, or one for each of R, G and B.",
+                    )
+                elif key == "std" and 0 in values:
+                    yield (*at, "normalize", key), "would divide by 0. Give 1 to leave values unscaled."
+        if model.head is not None:
+            yield from self._names_a_model((*at, "head"), model.head)
+            if task_known and model.task not in (None, "embedding_table"):
+                yield (*at, "head"), "belongs to the embedding_table task. Remove it, or change `task`."
+            elif (head := self._manifest.models.get(model.head)) and head.head is not None:
+                yield (*at, "head"), "names a model that has a `head` itself. Name one that takes the embedding."
+
+    def _run_on(self, at: Key, model: ModelSpec) -> Faults:
+        seen = set()
+        for index, entry in enumerate(model.run_on or ()):
+            key = (*at, "run_on", index)
+            kind, colon, device = entry.partition(":")
+            if kind == "delegate":
+                known = device in self._delegates if colon else bool(self._delegates)
+            elif colon:
+                known = kind in ("edgetpu", "kneron") and device.startswith(("usb/", "pci/"))
+            else:
+                known = entry in _FILE_FOR or entry in self._delegates
+            needed = _FILE_FOR.get(kind, "file")
+            if not known:
+                fix = "Use an id from `inferd probe`." if colon else suggestion(entry, [*_FILE_FOR, *self._delegates])
+                yield key, f"{quoted(entry)} is neither an accelerator nor in `accelerators.delegates`. {fix}"
+            elif entry in seen:
+                yield key, f"{quoted(entry)} is repeated. Keep only one."
+            elif model.task == "nms":
+                if entry != "cpu":
+                    yield key, "the nms task runs only on the CPU. Remove `run_on`."
+            elif not self._has(*at, needed):
+                yield key, f"{quoted(entry)} has no file to run. Add `{needed}`, or remove it from `run_on`."
+            seen.add(entry)
+
+    def _tensors(self, at: Key, model: ModelSpec) -> Faults:
+        for name, output in (model.outputs or {}).items():
+            key = (*at, "outputs", name)
+            if output.dtype and not self._has(*key, "scale"):
+                yield (*key, "dtype"), "needs the size of one step. Add `scale`."
+            if (output.scale or output.zero_point) and not self._has(*key, "dtype"):
+                yield key, "has a scale or zero point, but no type to requantise to. Add `dtype: uint8`."
+
+    def _stream(self, at: Key, stream: StreamSpec) -> Faults:
+        yield from self._names_a_model((*at, "model"), stream.model)
+        for label, name in stream.then.items():
+            yield from self._names_a_model((*at, "then", label), name)
+            if stream.classes and label not in stream.classes and not any(map(str.isdigit, stream.classes)):
+                yield (*at, "then", label), "is never reported by this stream. Add it to `classes`."
+        if model := self._manifest.models.get(stream.model):
+            yield from _threshold(at, stream.threshold, model)
+        yield from _not_empty(at, stream, "classes", "fields")
+        if fault := addresses.source_url_fault(stream.source):
+            yield (*at, "source"), fault
+        named = self._manifest.sources.get(stream.source)
+        if source_kind(named.url if named else stream.source) not in ("mqtt", "name"):
+            for key in ("fields", "window", "hop", "sample_rate_hz"):
+                if getattr(stream, key) is not None:
+                    yield (*at, key), "is for readings or audio on MQTT. Remove it, or use an mqtt:TOPIC source."
+        if stream.fields and stream.sample_rate_hz:
+            yield (*at, "sample_rate_hz"), "is for PCM audio, and `fields` for JSON readings. Keep only one."
+
+    def _names_a_model(self, key: Key, name: str) -> Faults:
+        comes_by_release = self._has("fleet") and not self._models
+        if name not in self._models and not comes_by_release:
+            yield key, f"{quoted(name)} is not in `models`. {suggestion(name, self._models)}"
+
+
+def _threshold(at: Key, threshold: float | None, model: ModelSpec) -> Faults:
+    if threshold is not None and model.task in _SCORED_0_TO_1 and not 0 <= threshold <= 1:
+        yield (*at, "threshold"), f"{threshold:g} is not a score. Give 0 to 1, or set `task: anomaly`."
+
+
+def _not_empty(at: Key, spec: ModelSpec | StreamSpec, *keys: str) -> Faults:
+    for key in keys:
+        if getattr(spec, key) == ():
+            yield (*at, key), "is an empty list. Add to it, or remove the key for the default."
