@@ -12,6 +12,7 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from inferd.core.errors import model_error
 from inferd.manifest.models import FILE_KEYS, ModelSpec
@@ -28,29 +29,33 @@ class Bundle(Struct, frozen=True):
     name: str
     spec: ModelSpec
     files: dict[str, BundledFile]  # by manifest key; `labels` only when it names a file
+    check_inputs: tuple[BundledFile, ...] = ()  # one for each of `spec.checks`
 
 
 def open_bundle(name: str, spec: ModelSpec, contents: Mapping[str, bytes] | None = None) -> Bundle:
     """Freeze a model. `contents` stands in for files, by manifest key. Pair with `close_bundle`."""
     files: dict[str, BundledFile] = {}
+    check_inputs: list[BundledFile] = []
     try:
         for key in FILE_KEYS:
             if isinstance(source := getattr(spec, key), str):
                 files[key] = _freeze(key, source, (contents or {}).get(key))
+        check_inputs.extend(_freeze("checks", check.input, None) for check in spec.checks)
     except BaseException:
-        _close(files)
+        _close(*files.values(), *check_inputs)
         raise
-    settings = msgspec.structs.replace(spec, checks=(), **{key: file.sha256 for key, file in files.items()})
+    checks = [replace(check, input=file.sha256) for check, file in zip(spec.checks, check_inputs, strict=True)]
+    settings = replace(spec, checks=checks, **{key: file.sha256 for key, file in files.items()})
     identity = hashlib.sha256(msgspec.json.encode([name, settings])).hexdigest()[:16]
-    return Bundle(identity, name, spec, files)
+    return Bundle(identity, name, spec, files, tuple(check_inputs))
 
 
 def close_bundle(bundle: Bundle) -> None:
-    _close(bundle.files)
+    _close(*bundle.files.values(), *bundle.check_inputs)
 
 
-def _close(files: dict[str, BundledFile]) -> None:
-    for file in files.values():
+def _close(*files: BundledFile) -> None:
+    for file in files:
         os.close(int(Path(file.path).name))
 
 

@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
+from inferd.core.buffers import Inbox
 from inferd.core.bundles import Bundle
 from inferd.core.devices import Device
 from inferd.core.jobs import Form, Options
@@ -107,27 +108,12 @@ def frame_head(message: Struct, body_length: int = 0) -> bytes:
     return LENGTHS.pack(len(encoded), body_length) + encoded
 
 
-class FrameReader(Generic[M]):
+class FrameReader(Inbox, Generic[M]):
     """Splits a byte stream into frames: receive into `space()`, then call `frames()` with the count."""
 
-    _IDLE_BYTES = 1 << 19
-
     def __init__(self, decoder: "msgspec.msgpack.Decoder[M]") -> None:
+        super().__init__()
         self._decode = decoder.decode
-        self._buffer = memoryview(bytearray(1 << 16))
-        self._start = self._end = self._wanted = 0
-
-    def space(self) -> memoryview:
-        """Room to receive into. Voids the bodies handed out so far."""
-        held, size = self._end - self._start, len(self._buffer)
-        if self._wanted > size or (not held and size > self._IDLE_BYTES):
-            fresh = memoryview(bytearray(max(self._wanted, self._IDLE_BYTES)))
-            fresh[:held] = self._buffer[self._start : self._end]
-            self._buffer = fresh
-        elif held and self._start:
-            self._buffer[:held] = self._buffer[self._start : self._end]
-        self._start, self._end = 0, held
-        return self._buffer[held:]
 
     def frames(self, received: int) -> list[tuple[M, memoryview]]:
         buffer, start, end = self._buffer, self._start, self._end + received

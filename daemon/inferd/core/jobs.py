@@ -89,7 +89,6 @@ class Job:
     priority: int = 0
     options: Options | None = None
     pin: Pin | None = None  # pinned jobs run in order and are never retried
-    only_on: int | None = None  # this worker and no other, as a check needs
     bytes_bound_only: bool = False  # QoS 1: `queue_length` does not apply
     # The scheduler's own notes.
     submitted: float = 0.0

@@ -26,3 +26,20 @@ def matches(topic_filter: str, topic: str) -> bool:
         wanted.pop()
         levels = levels[: len(wanted)]
     return len(wanted) == len(levels) and all(a in ("+", b) for a, b in zip(wanted, levels, strict=True))
+
+
+def reply_topic_fault(topic: str, prefix: str, allowed: tuple[str, ...] | None) -> str | None:
+    """Why a requester may not have its reply sent to `topic`, if so."""
+    if not 0 < len(topic.encode()) <= 1024 or topic.count("/") > 32 or topic[0] == "$" or {"+", "#"} & set(topic):
+        return "is no plain topic of at most 1024 bytes and 33 levels"
+    if topic.startswith(f"{prefix}/"):
+        levels = [*topic[len(prefix) + 1 :].split("/"), "", ""]
+        is_result = levels[0] in ("nodes", "pools") and levels[2] == "result"
+        reserved = levels[0] in ("nodes", "pools", "groups", "files") and not is_result
+        if reserved or (levels[0] == "clients" and levels[2] == "status"):
+            return "is one of inferd's own topics"
+    if topic.startswith("homeassistant/"):
+        return "is one of Home Assistant's topics"
+    if allowed is not None and not any(matches(topic_filter, topic) for topic_filter in allowed):
+        return "is outside this node's `mqtt.reply_topics`"
+    return None

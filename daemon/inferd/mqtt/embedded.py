@@ -1,0 +1,33 @@
+"""The broker inside the daemon, for `mqtt.url: embedded://`. It speaks MQTT 3.1.1, on loopback, and stores nothing."""
+
+import contextlib
+import logging
+from collections.abc import AsyncIterator
+
+from inferd.core.errors import SetupError
+from inferd.core.extras import require_extra
+
+
+@contextlib.asynccontextmanager
+async def embedded_broker(host: str, port: int) -> AsyncIterator[None]:
+    require_extra("broker", "The embedded broker")
+    from amqtt.broker import Broker
+    from amqtt.errors import BrokerError
+
+    for chatty in ("amqtt", "transitions"):
+        logging.getLogger(chatty).setLevel(logging.CRITICAL)
+    broker = Broker(
+        {
+            "listeners": {"default": {"type": "tcp", "bind": f"[{host}]:{port}" if ":" in host else f"{host}:{port}"}},
+            "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
+        }
+    )
+    try:
+        await broker.start()
+    except BrokerError as error:
+        cause = error.__cause__ or error
+        raise SetupError(f"the embedded broker cannot listen on port {port}: {cause}. Change `mqtt.url`.") from None
+    try:
+        yield
+    finally:
+        await broker.shutdown()

@@ -1,0 +1,345 @@
+"""One network connection to a broker, from dialling to its end.
+
+paho dials (TCP, TLS, WebSockets) and speaks CONNECT, SUBSCRIBE and DISCONNECT. It does so through a stand-in for its
+socket, so that the event loop does all the reading and writing and messages can go round it. That takes two of
+paho's private hooks, which is why its version is pinned.
+"""
+
+import asyncio
+import contextlib
+import socket
+import ssl
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from paho.mqtt import client as paho
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.subscribeoptions import SubscribeOptions
+
+from inferd.core.jobs import Payload
+from inferd.core.outgoing import Outgoing
+from inferd.manifest.local import MqttSpec
+from inferd.mqtt.packets import LARGEST_PACKET, PUBACK, MalformedError, Message, PacketReader
+
+_PORTS = {"mqtt": 1883, "embedded": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
+_SESSION_EXPIRY_S = 7 * 24 * 3600
+_CONNACK_TIMEOUT_S = 10
+_PINGREQ = b"\xc0\x00"
+
+
+class LinkError(Exception):
+    """Connecting failed. `maybe_version` is set when a broker without MQTT 5 would have done the same."""
+
+    def __init__(self, reason: str, maybe_version: bool = False) -> None:
+        super().__init__(reason)
+        self.maybe_version = maybe_version
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identity:
+    client_id: str
+    persistent: bool = False
+    will: tuple[str, bytes, bool] | None = None  # topic, payload, retain
+    max_payload: int = LARGEST_PACKET
+
+
+def address(spec: MqttSpec) -> tuple[str, int]:
+    url = urlsplit(spec.url)
+    return url.hostname or "127.0.0.1", url.port or _PORTS[url.scheme]
+
+
+class _StandIn:
+    """What paho takes for its socket."""
+
+    def __init__(self) -> None:
+        self.unread = bytearray()
+        self.unsent = bytearray()
+
+    def recv(self, size: int) -> bytes:
+        if not self.unread:
+            raise BlockingIOError
+        data = bytes(self.unread[:size])
+        del self.unread[:size]
+        return data
+
+    def send(self, data: bytes) -> int:
+        self.unsent += data
+        return len(data)
+
+    def setblocking(self, flag: bool) -> None:
+        """It never blocks."""
+
+    def close(self) -> None:
+        """The link closes the real socket."""
+
+
+class _Paho(paho.Client):
+    stream: Any = None
+    stand_in: _StandIn
+    next_id: Callable[[], int]
+
+    def _create_socket(self) -> Any:
+        self.stream = super()._create_socket()
+        self.stream.setblocking(False)
+        with socket.socket(fileno=socket.dup(self.stream.fileno())) as tcp:
+            tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return self.stand_in
+
+    def _mid_generate(self) -> int:
+        return self.next_id()
+
+
+class Link:
+    def __init__(
+        self,
+        spec: MqttSpec,
+        identity: Identity,
+        version_5: bool,
+        on_message: Callable[[Message], None],
+        on_puback: Callable[[int, int], None],
+    ) -> None:
+        self.version_5 = version_5
+        self.max_packet = LARGEST_PACKET
+        self.window = 100  # unacknowledged messages; MQTT 3.1.1 cannot ask, and this is AWS IoT's limit
+        self.keepalive_s: float = spec.keepalive_s
+        self.accepted = False
+        self.ids_in_use: set[int] = set()
+        self._loop = asyncio.get_running_loop()
+        self.ended: asyncio.Future[str] = self._loop.create_future()
+        self._verdict: asyncio.Future[LinkError | None] = self._loop.create_future()
+        self._spec, self._identity, self._on_message, self._on_puback = spec, identity, on_message, on_puback
+        self._reader = PacketReader(version_5, identity.max_payload)
+        self._answers: dict[int, Callable[[bool], None]] = {}
+        self._last_id = 0
+        self._heard_at = self._loop.time()
+        self._attached = False
+        transport: Literal["tcp", "websockets"] = "websockets" if spec.url.startswith("ws") else "tcp"
+        self._client = _Paho(
+            CallbackAPIVersion.VERSION2,
+            identity.client_id,
+            clean_session=None if version_5 else not identity.persistent,
+            protocol=paho.MQTTv5 if version_5 else paho.MQTTv311,
+            transport=transport,
+            reconnect_on_failure=False,
+        )
+        self._client.stand_in, self._client.next_id = _StandIn(), self.take_id
+
+    async def open(self, on_accepted: Callable[[], None]) -> None:
+        """`on_accepted` runs before any message is passed on: a stored session's follow the CONNACK at once."""
+        self._on_accepted = on_accepted
+        dialled: asyncio.Future[LinkError | None] = self._loop.create_future()
+
+        def finished(error: LinkError | None) -> None:
+            if not dialled.cancelled():
+                dialled.set_result(error)
+            elif error is None:
+                self._client.stream.close()
+
+        def dial() -> None:
+            error = self._dial()
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(finished, error)
+
+        # Not the loop's executor: exit would wait there for a name lookup that hangs.
+        threading.Thread(target=dial, name="mqtt-dial", daemon=True).start()
+        if error := await dialled:
+            raise error
+        self._attach()
+        silence = self._loop.call_later(min(_CONNACK_TIMEOUT_S, 2 * self.keepalive_s), self.close, "it did not answer")
+        try:
+            if error := await self._verdict:
+                raise error
+        finally:
+            silence.cancel()
+
+    def take_id(self) -> int:
+        while True:
+            self._last_id = self._last_id % 0xFFFF + 1
+            if self._last_id not in self.ids_in_use:
+                self.ids_in_use.add(self._last_id)
+                return self._last_id
+
+    def subscribe(self, topic_filter: str, qos: int, retained: bool, done: Callable[[bool], None]) -> None:
+        if self.version_5:
+            options = SubscribeOptions(qos, retainHandling=0 if retained else 2)
+            self._expect(self._client.subscribe(topic_filter, options=options)[1], done)
+        else:
+            self._expect(self._client.subscribe(topic_filter, qos)[1], done)
+
+    def unsubscribe(self, topic_filter: str, done: Callable[[bool], None]) -> None:
+        self._expect(self._client.unsubscribe(topic_filter)[1], done)
+
+    def keep_alive(self) -> None:
+        """Call twice in each `keepalive_s`. A long message on a slow line delays the answer, so any progress counts."""
+        if self._loop.time() - max(self._heard_at, self.outgoing.drained_at) > self.keepalive_s * 1.25:
+            self.close("it fell silent")
+        else:
+            self.outgoing.write(_PINGREQ)
+
+    def disconnect(self) -> None:
+        """Ask the broker to close, which cancels the will. Closing first could discard what it has yet to read."""
+        self._client.on_disconnect = None
+        self._client.disconnect()
+        self._relay()
+
+    def close(self, reason: str = "the connection was closed") -> None:
+        if not self.ended.done():
+            self.ended.set_result(reason)
+        if not self._verdict.done():
+            self._verdict.set_result(LinkError(reason, maybe_version=reason != "it did not answer"))
+        if self._attached:
+            self._attached = False
+            self.outgoing.close()
+            self._loop.remove_reader(self._client.stream.fileno())
+            self._client.stream.close()
+        answers, self._answers = self._answers, {}
+        for done in answers.values():
+            done(False)
+
+    def _dial(self) -> LinkError | None:
+        spec, identity, client = self._spec, self._identity, self._client
+        url = urlsplit(spec.url)
+        try:
+            if spec.username is not None:
+                password = spec.password_file and Path(spec.password_file).read_text("utf-8-sig").strip("\r\n")
+                client.username_pw_set(spec.username, password)
+            if url.scheme in ("mqtts", "wss"):
+                client.tls_set_context(_tls_context(spec))
+        except (OSError, ValueError) as error:
+            return LinkError(f"its credentials cannot be read ({error}). Check `mqtt.password_file` and `mqtt.tls`")
+        client.ws_set_options(path=(url.path or "/mqtt") + (url.query and f"?{url.query}"))
+        if identity.will is not None:
+            client.will_set(identity.will[0], identity.will[1], 1, identity.will[2])
+        try:
+            if self.version_5:
+                properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+                # With the usual window of 20, one slow request would stall all others. Memory is bounded elsewhere.
+                properties.ReceiveMaximum = 0xFFFF
+                # Well above the limit, so that a request somewhat too large still arrives and can be told so.
+                properties.MaximumPacketSize = min(4 * identity.max_payload + (1 << 20), LARGEST_PACKET)
+                properties.SessionExpiryInterval = _SESSION_EXPIRY_S if identity.persistent else 0
+                clean = not identity.persistent
+                client.connect(*address(spec), spec.keepalive_s, clean_start=clean, properties=properties)
+            else:
+                client.connect(*address(spec), spec.keepalive_s)
+        except ssl.SSLCertVerificationError as error:
+            return LinkError(
+                f"its certificate was refused ({error.verify_message}). Check `mqtt.tls.ca_file` and the host"
+            )
+        except (OSError, ValueError) as error:
+            return LinkError(getattr(error, "strerror", None) or str(error))
+        return None
+
+    def _attach(self) -> None:
+        client, stream = self._client, self._client.stream
+        client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
+        client.on_subscribe = client.on_unsubscribe = self._on_answer
+        self._plain = type(stream) is socket.socket
+        self.outgoing = Outgoing(stream.fileno(), stream.sendmsg if self._plain else self._send_wrapped, self.close)
+        self._loop.add_reader(stream.fileno(), self._read)
+        self._attached = True
+        self._relay()
+
+    def _send_wrapped(self, buffers: Sequence[Payload]) -> int:
+        """TLS and WebSockets take one buffer. After a short write they need the same start again, and get it."""
+        try:
+            sent: int = self._client.stream.send(b"".join(_first_bytes(buffers, 1 << 14)))
+        except (ssl.SSLWantWriteError, ssl.SSLWantReadError):
+            sent = 0
+        if not sent:
+            raise BlockingIOError
+        return sent
+
+    def _read(self) -> None:
+        stream, space = self._client.stream, self._reader.space()
+        try:
+            if self._plain:
+                received = stream.recv_into(space)
+            else:
+                data = stream.recv(len(space))
+                space[: (received := len(data))] = data
+            packets = self._reader.packets(received)
+        except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            packets, received = [], -1
+        except (OSError, MalformedError) as error:
+            return self.close(getattr(error, "strerror", None) or str(error))
+        if not received:
+            return self.close("it closed the connection")
+        self._heard_at = self._loop.time()
+        for packet in packets:
+            if not self._attached:
+                break
+            if isinstance(packet, Message):
+                self._on_message(packet)
+            elif packet[0] == PUBACK:
+                body = packet[2:] if packet[1] < 0x80 else packet[3:]
+                self._on_puback(int.from_bytes(body[:2]), body[2] if len(body) > 2 else 0)
+            else:
+                self._hand_over(packet)
+        if not self._plain and self._attached and stream.pending():
+            self._loop.call_soon(lambda: self._attached and self._read())
+        return None
+
+    def _hand_over(self, packet: bytes) -> None:
+        self._client.stand_in.unread += packet
+        try:
+            failed = self._client.loop_read()
+        except (paho.MQTTException, ValueError, KeyError, IndexError):  # what paho raises on a packet it cannot parse
+            failed = paho.MQTT_ERR_PROTOCOL
+        if failed:
+            self.close("it broke the protocol")
+        elif self.accepted and not self._verdict.done():
+            self._verdict.set_result(None)
+            self._on_accepted()
+
+    def _relay(self) -> None:
+        stand_in = self._client.stand_in
+        if stand_in.unsent:
+            self.outgoing.write(bytes(stand_in.unsent))
+            stand_in.unsent.clear()
+
+    def _expect(self, packet_id: int | None, done: Callable[[bool], None]) -> None:
+        if packet_id is None or not self._attached:
+            done(False)
+        else:
+            self._answers[packet_id] = done
+            self._relay()
+
+    def _on_answer(self, client: Any, data: Any, packet_id: int, reasons: Any, properties: Any) -> None:
+        self.ids_in_use.discard(packet_id)
+        if done := self._answers.pop(packet_id, None):
+            self._loop.call_soon(done, not any(reason.is_failure for reason in reasons))
+
+    def _on_connect(self, client: Any, data: Any, flags: Any, reason: Any, properties: Any) -> None:
+        self.max_packet = getattr(properties, "MaximumPacketSize", self.max_packet)
+        self.window = min(getattr(properties, "ReceiveMaximum", self.window), 1000)
+        self.keepalive_s = getattr(properties, "ServerKeepAlive", 0) or self.keepalive_s
+        self.accepted = not reason.is_failure
+        if reason.is_failure and not self._verdict.done():
+            self._verdict.set_result(LinkError(f"it refused the connection ({reason})", "version" in str(reason)))
+
+    def _on_disconnect(self, client: Any, data: Any, flags: Any, reason: Any, properties: Any) -> None:
+        self.close(f"it ended the connection ({reason})")
+
+
+def _first_bytes(buffers: Sequence[Payload], most: int) -> list[Payload]:
+    taken = []
+    for buffer in buffers:
+        taken.append(memoryview(buffer)[:most])
+        most -= len(buffer)
+        if most <= 0:
+            break
+    return taken  # type: ignore[return-value]
+
+
+def _tls_context(spec: MqttSpec) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=spec.tls.ca_file if spec.tls else None)
+    if spec.tls and spec.tls.cert_file:
+        context.load_cert_chain(spec.tls.cert_file, spec.tls.key_file, password="")
+    return context

@@ -1,0 +1,65 @@
+"""Which nodes a broker knows, for commands and clients."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from inferd.mqtt.connection import Connection, Message
+from inferd.protocol.topics import node_root
+
+
+@dataclass(slots=True)
+class Sighting:
+    online: bool = False
+    info: dict[str, Any] = field(default_factory=dict)
+    release: dict[str, Any] = field(default_factory=dict)  # its `release/status`
+
+
+class Survey:
+    """Follows the nodes' retained topics. `names` serves brokers that give wildcards no retained messages."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        prefix: str,
+        names: Iterable[str] = ("+",),
+        topics: Iterable[str] = ("status", "info"),
+        changed: Callable[[str], None] | None = None,
+    ) -> None:
+        self.nodes: dict[str, Sighting] = {}
+        self._connection, self._root, self._changed = connection, node_root(prefix, ""), changed
+        self._heard = 0
+        self._filters = [f"{self._root}{name}/{topic}" for topic in topics for name in names]
+        for topic_filter in self._filters:
+            connection.subscribe(topic_filter, self._hear, qos=0)  # at QoS 1 a broker queues only so many
+
+    async def settled(self, quiet_s: float = 0.25) -> dict[str, Sighting]:
+        """The nodes, once the retained messages have stopped coming. MQTT does not mark the last one."""
+        await self._connection.wait_ready()
+        seen = -1
+        while seen != self._heard:
+            seen = self._heard
+            await asyncio.sleep(quiet_s)
+        return self.nodes
+
+    def close(self) -> None:
+        for topic_filter in self._filters:
+            self._connection.unsubscribe(topic_filter, self._hear)
+
+    def _hear(self, message: Message) -> None:
+        name, _, topic = message.topic.removeprefix(self._root).partition("/")
+        self._heard += message.retained or name not in self.nodes
+        sighting = self.nodes.setdefault(name, Sighting())
+        if topic == "status":
+            sighting.online = message.payload == b"online"
+        else:
+            try:
+                fields = msgspec.json.decode(message.payload, type=dict[str, Any])
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                fields = {}
+            setattr(sighting, "info" if topic == "info" else "release", fields)
+        if self._changed is not None:
+            self._changed(name)
