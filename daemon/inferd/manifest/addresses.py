@@ -36,8 +36,10 @@ def broker_url_fault(url: str) -> str | None:
     scheme, slashes, _ = url.lower().partition("://")
     if not slashes or scheme not in BROKER_SCHEMES:
         return "is not a broker's URL. Write mqtt://HOST:PORT, or use mqtts://, ws://, wss:// or embedded://."
+    if "@" in url:
+        return "has a login in it. Put that in the `mqtt` section, as `username` and `password_file`."
     if not (parts := split_url(url)):
-        return _BAD_PORT
+        return "has a wrong host or port. Write mqtt://HOST:PORT, with a port from 1 to 65535."
     if scheme == "embedded" and not is_loopback(parts.hostname or ""):
         return "the embedded broker has no logins, so it listens on loopback only. Use 127.0.0.1, or run Mosquitto."
     if not scheme.startswith("ws") and (parts.path.strip("/") or parts.query or parts.fragment):

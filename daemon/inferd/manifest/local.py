@@ -14,6 +14,7 @@ class NodeSpec(Section, frozen=True, kw_only=True):
     group: Annotated[Name | None, about("The group whose releases the node follows")] = None
     pools: Annotated[tuple[Name, ...], about("The pools whose requests the node shares")] = ()
     state_dir: Annotated[Folder, about("Default: $STATE_DIRECTORY, else the XDG state folder")] = ""
+    metrics_interval_s: Annotated[Positive, about("How often metrics are published")] = 10
 
 
 class Tls(Section, frozen=True, kw_only=True):
@@ -29,6 +30,7 @@ class MqttSpec(Section, frozen=True, kw_only=True):
     prefix: Annotated[Prefix, about("The start of every topic")] = "inferd"
     version: Annotated[Literal["auto", "5", "3.1.1"], about("auto tries MQTT 5, then 3.1.1")] = "auto"
     client_id: Annotated[Text | None, about("Default: the node's name. Further connections add a suffix")] = None
+    keepalive_s: Annotated[int, Meta(ge=1, le=65535), about("The silence after which the link is tested")] = 30
     username: Annotated[Text | None, about("The user to log in as")] = None
     password_file: Annotated[SecretFile | None, about("A file that holds the password")] = None
     tls: Annotated[Tls | None, about("Certificates, for mqtts:// and wss://")] = None

@@ -24,7 +24,7 @@ def mqtt_faults(mqtt: MqttSpec, written: Collection[Key]) -> Faults:
         yield ("mqtt", "tls"), "has no effect, since `url` is not encrypted. Use mqtts:// or wss://, or remove `tls`."
     elif mqtt.url.lower().startswith("embedded:") and mqtt.version == "5":
         yield ("mqtt", "version"), "the embedded broker speaks only 3.1.1. Remove `version`, or run Mosquitto."
-    if mqtt.password_file and ("mqtt", "username") not in written and "@" not in mqtt.url:
+    if mqtt.password_file and ("mqtt", "username") not in written:
         yield ("mqtt", "password_file"), "needs a user. Add `username`."
     if mqtt.tls and mqtt.tls.key_file and ("mqtt", "tls", "cert_file") not in written:
         yield ("mqtt", "tls", "key_file"), "needs its certificate. Add `cert_file`."

@@ -55,7 +55,7 @@ def _refuse_excess(path: Path, text: str) -> None:
     heights = [0]  # of the tallest child so far: the document's, then each open collection's
     weight = 0
     for event in yaml.parse(text, _Loader):
-        line = event.start_mark.line + 1
+        line = event.start_mark.line + 1 if event.start_mark else None
         if isinstance(event, yaml.ScalarEvent):
             anchors[event.anchor] = (_NODE_WEIGHT + len(event.value), 0)
             weight += anchors[event.anchor][0]

@@ -1,0 +1,78 @@
+# `make demo` and `make test` each do all their own set-up on Debian 12. `make help` lists the rest.
+#
+# A file in make/ adds its own targets, and appends to these lists:
+#   BUILD_PACKAGES  Debian packages that building and running inferd needs
+#   TEST_PACKAGES   Debian packages that only the tests need
+#   TEST_NEEDS      targets to make before pytest starts
+
+PYTHON ?= python3
+VENV ?= .venv
+PYTEST_ARGS ?= -n auto
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+
+BUILD_PACKAGES := build-essential cmake libjpeg-dev libusb-1.0-0 python3-dev python3-venv
+TEST_PACKAGES := mosquitto mosquitto-clients
+TEST_NEEDS :=
+ifeq ($(shell uname -m),x86_64)
+TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+endif
+
+# The install is editable, so only these call for another.
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find native -type f)
+
+# $(call apt_install,PACKAGES) installs those that are missing, and asks for sudo only then.
+apt_install = sh make/apt-install.sh $(1)
+
+# The tests start hundreds of processes, which would each compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.DEFAULT_GOAL := help
+.DELETE_ON_ERROR:
+.NOTPARALLEL:
+.PHONY: help demo test lint format schema clean build-packages test-packages
+
+include $(wildcard make/*.mk)
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' $(MAKEFILE_LIST) | awk -F'|' '{printf "make %-16s %s\n", $$1, $$2}'
+
+demo: $(VENV)/.demo ## Send a photograph through a broker and the daemon
+	$(BIN)/inferd demo
+
+test: test-packages lint $(TEST_NEEDS) ## Lint, check types and run the tests
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+lint: $(VENV)/.dev ## Check style, types and the direction of imports
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.dev ## Format the Python code
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+schema: $(VENV)/.dev ## Write the manifest's JSON Schema again
+	$(BIN)/inferd check --schema > config/inferd.schema.json
+
+clean: ## Remove the virtual environment and what was built
+	rm -rf $(VENV) build dist
+
+build-packages:
+	@$(call apt_install,$(BUILD_PACKAGES))
+
+test-packages:
+	@$(call apt_install,$(BUILD_PACKAGES) $(TEST_PACKAGES))
+
+$(VENV)/.made: | build-packages
+	$(PYTHON) -m venv $(VENV)
+	@touch $@
+
+$(VENV)/.demo: $(BUILD_INPUTS) $(VENV)/.made
+	$(PIP) install --editable '.[broker]'
+	@touch $@
+
+$(VENV)/.dev: $(BUILD_INPUTS) $(VENV)/.made
+	$(PIP) install --editable '.[broker,dev,http,video]'
+	@touch $(VENV)/.demo $@
