@@ -33,6 +33,7 @@ class Tensor(Struct, frozen=True, kw_only=True):
     metadata: TensorMetadata = field(default_factory=TensorMetadata)
     # Of an output: "probabilities", "pooled" or one of POST_PROCESS_ROLES, where the operator behind it tells.
     role: str | None = None
+    classes: int | None = None  # of an output that holds class numbers: how many there are, where the operator tells
 
     def info(self, name: str | None = None) -> TensorInfo:
         """The tensor as callers see it, perhaps under a public name."""
@@ -68,7 +69,6 @@ class Description(Struct, frozen=True, kw_only=True):
     tensor_count: int = 0  # in the first subgraph
     constants: tuple[Constant, ...] = ()  # only of a model with no operators, which is a table
     packed: dict[str, bytes] = {}  # files zipped onto the model's end
-    post_process_classes: int | None = None  # how many classes the detection operator tells apart
 
     @property
     def edgetpu(self) -> bool:

@@ -29,6 +29,8 @@ _DTYPES = dict(
 )
 _RESOURCE = 13
 _CUSTOM = 32
+_ARG_MAX = 56
+# Softmax and logistic; then average pool, mean and L2 normalisation.
 _ROLES = {25: "probabilities", 14: "probabilities", 1: "pooled", 40: "pooled", 11: "pooled"}
 _PASS_THROUGH = {6, 22, 43, 114}  # dequantize, reshape, squeeze, quantize
 
@@ -89,7 +91,6 @@ class _Reader:
         input_notes, output_notes = tensor_metadata(next(blocks, memoryview(b"")))
         used = {self._code(operator) for subgraph in self._subgraphs for operator in subgraph.tables(3)}
         every_tensor = [tensor for tensors in self._tensors for tensor in tensors]
-        post_process = self._custom(POST_PROCESS_OPERATOR)
         return Description(
             inputs=_annotated([self._tensor(0, index) for index in main.numbers(1, "i")], input_notes),
             outputs=_annotated([self._output(index) for index in main.numbers(2, "i")], output_notes),
@@ -102,7 +103,6 @@ class _Reader:
             tensor_count=len(self._tensors[0]),
             constants=() if self._operators else self._constants(),
             packed=packed_files(self._data, name),
-            post_process_classes=int(self._options(post_process)["num_classes"]) if post_process else None,
         )
 
     def _bytes(self, table: Table, inline: int, outside: int) -> memoryview:
@@ -153,7 +153,11 @@ class _Reader:
                 rows = options["max_detections"] * options["max_classes_per_detection"]
                 place = maker.numbers(2, "i").index(index)
                 shape = ((1, rows, 4), (1, rows), (1, rows), (1,))[place]
-                return replace(tensor, shape=tensor.shape or shape, role=POST_PROCESS_ROLES[place])
+                role = POST_PROCESS_ROLES[place]
+                return replace(tensor, shape=tensor.shape or shape, role=role, classes=options["num_classes"])
+            if code == _ARG_MAX:
+                scores = self._tensor(0, maker.numbers(1, "i")[0]).shape
+                return replace(tensor, classes=scores[-1] if scores and scores[:-1] == tensor.shape else None)
             if code not in _PASS_THROUGH:
                 return replace(tensor, role=_ROLES.get(code))
             index = maker.numbers(1, "i")[0]

@@ -1,0 +1,77 @@
+"""The task of a model whose manifest entry names none.
+
+A task is chosen on evidence: the file's metadata, the operator behind an output, a known family's shapes, or labels.
+A model that shows none is served as `tensors`, unless it plainly could be one of two things, and then we ask.
+"""
+
+from inferd.core.errors import model_error
+from inferd.models.description import Tensor
+from inferd.models.labels import packed_labels
+from inferd.tasks.base import Subject
+from inferd.tasks.classify import score_output
+from inferd.tasks.detect import find_layout
+from inferd.tasks.picture_task import canvas_of, core_shape, takes_pictures, tensors_of
+from inferd.tasks.pose import fits_pose
+from inferd.tasks.segment import mask_layout
+
+_SOFTMAX_SCALE = 1 / 256  # all that is left to see of a softmax inside a compiled model
+
+
+def choose_task(subject: Subject) -> str:
+    inputs, outputs = tensors_of(subject)
+    spec, model = subject.bundle.spec, subject.file
+    if not inputs:
+        return "embedding_table" if model and model.constants else "tensors"
+    labelled = spec.labels is not None or (model is not None and packed_labels(model) is not None)
+    task = None
+    if takes_pictures(subject, inputs[0]):
+        task = _picture_task(subject, inputs, outputs, labelled)
+    elif len(inputs) == 1 and (place := score_output(outputs)) is not None:
+        sound = inputs[0].metadata.content == "audio" and _holds_probabilities(outputs[place])
+        task = "classify" if labelled or sound else None
+    if task is None and spec.labels is not None:
+        has = ", ".join(map(str, outputs[:8]))
+        raise model_error(f"`labels` fits no task known for the outputs {has}; add `task`, or leave `labels` out")
+    return task or "tensors"
+
+
+def _picture_task(subject: Subject, inputs: list[Tensor], outputs: list[Tensor], labelled: bool) -> str | None:
+    if fits_pose(outputs):
+        return "pose"
+    if len(inputs) == 1 and _is_mask(inputs, outputs, labelled):
+        return "segment"
+    if find_layout(subject):
+        return "detect"
+    place = score_output(outputs)
+    if place is None or len(inputs) > 1:
+        return None
+    scores = outputs[place]
+    if labelled or _holds_probabilities(scores):
+        return "classify"
+    if scores.role == "pooled":
+        return "embed"
+    if not core_shape(scores):
+        return None
+    raise model_error(
+        f"the model's file does not say whether its output, {scores}, is class scores or an embedding; "
+        "add `task: classify`, `task: embed` or `task: tensors`"
+    )
+
+
+def _holds_probabilities(tensor: Tensor) -> bool:
+    return (
+        tensor.role == "probabilities"
+        or tensor.metadata.name in ("probability", "scores")
+        or (tensor.quantization is not None and tensor.quantization.scale == _SOFTMAX_SCALE)
+    )
+
+
+def _is_mask(inputs: list[Tensor], outputs: list[Tensor], labelled: bool) -> bool:
+    """Tell a mask from what has its shape: a depth map, a restyled picture, a map of features."""
+    mask, canvas = mask_layout(inputs, outputs), canvas_of(inputs[0])
+    if mask is None or canvas is None:
+        return False
+    whole = (mask.width, mask.height) == (canvas.width, canvas.height)
+    scaled = abs(mask.width / canvas.width - mask.height / canvas.height) < 0.02 and mask.width * 8 >= canvas.width
+    evidence = labelled or mask.channels == 0 or (mask.channels != 3 and _holds_probabilities(outputs[0]))
+    return (scaled and evidence) or (whole and mask.channels not in (1, 3, 4))

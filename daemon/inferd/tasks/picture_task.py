@@ -1,0 +1,217 @@
+"""What the tasks that look at pictures share: reading the input's layout, and choosing how pictures go into it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from inferd.core.errors import InferenceError, model_error
+from inferd.core.jobs import Frame
+from inferd.models.description import Tensor, from_tensors
+from inferd.protocol.requests import Request
+from inferd.tasks.base import Array, Result, Subject, Task
+from inferd.tasks.pictures import Geometry, PictureInput, Resize
+
+_NATIVE_DTYPES = ("uint8", "int8", "float32")
+_SMALLEST_SIDE = 8
+
+
+class Canvas(NamedTuple):
+    """The picture that an input tensor holds."""
+
+    width: int
+    height: int
+    channels: int
+    planar: bool = False
+
+
+class Family(NamedTuple):
+    """How the models of a family were trained to see. `mean` and `std` matter only to a float input."""
+
+    resize: Resize = "stretch"
+    fill: int = 0
+    mean: float | None = None
+    std: float | None = None
+
+
+UNKNOWN_FAMILY = Family()
+
+
+def tensors_of(subject: Subject) -> tuple[list[Tensor], list[Tensor]]:
+    """The subject's inputs and outputs, with all that the model's file says of each."""
+    bare = from_tensors(subject.inputs, subject.outputs)
+    file = subject.file or bare
+    return _noted(bare.inputs, file.inputs), _noted(bare.outputs, file.outputs)
+
+
+def _noted(tensors: Sequence[Tensor], in_file: Sequence[Tensor]) -> list[Tensor]:
+    names = [tensor.name for tensor in in_file]
+    notes = {tensor.name: tensor for tensor in in_file if names.count(tensor.name) == 1}
+    return [
+        replace(tensor, metadata=note.metadata, role=note.role, classes=note.classes)
+        if (note := notes.get(tensor.name))
+        else tensor
+        for tensor in tensors
+    ]
+
+
+def canvas_of(tensor: Tensor) -> Canvas | None:
+    """How a picture would lie in `tensor`, if one can."""
+    if tensor.dtype not in _NATIVE_DTYPES or tensor.metadata.content == "audio":
+        return None
+    match tensor.shape:
+        case (1, height, width, 1 | 3 | 4 as channels):
+            canvas = Canvas(width, height, channels)
+        case (1, 1 | 3 as channels, height, width):
+            canvas = Canvas(width, height, channels, planar=True)
+        case (1, height, width):
+            canvas = Canvas(width, height, 1)
+        case _:
+            return None
+    return canvas if min(canvas.width, canvas.height) > 1 else None
+
+
+def takes_pictures(subject: Subject, tensor: Tensor) -> bool:
+    """Whether `tensor` is meant for pictures. One channel may as well be a spectrogram or a sensor's readings."""
+    canvas, spec = canvas_of(tensor), subject.bundle.spec
+    if canvas is None:
+        return False
+    if tensor.metadata.content == "image" or spec.normalize or spec.resize:
+        return True
+    short, long = sorted((canvas.width, canvas.height))
+    return short >= _SMALLEST_SIDE and (canvas.channels > 1 or (tensor.dtype != "float32" and long < 1.5 * short))
+
+
+def core_shape(tensor: Tensor) -> tuple[int, ...]:
+    """A shape without its axes of length 1."""
+    return tuple(size for size in tensor.shape if size != 1)
+
+
+def quant_of(tensor: Tensor) -> tuple[float, int]:
+    return (tensor.quantization.scale, tensor.quantization.zero_point) if tensor.quantization else (0.0, 0)
+
+
+def real_values(array: Array, quant: tuple[float, int]) -> Array:
+    """`array` as real float32 values. It may be `array` itself."""
+    if array.dtype.kind == "f" or not quant[0]:
+        return array.astype(np.float32, copy=False)
+    return (array.astype(np.float32) - quant[1]) * np.float32(quant[0])
+
+
+def readable(array: Array, quant: tuple[float, int]) -> Array:
+    """`array` in a type that `_native` reads, with `quant` still its meaning."""
+    return array if array.dtype.char in "Bbf" else real_values(array, quant)
+
+
+def misfit(task: str, needs: str, outputs: Sequence[Tensor]) -> InferenceError:
+    has = ", ".join(map(str, outputs[:8])) or "none"
+    return model_error(
+        f"`task: {task}` needs {needs}, but this model's outputs are {has}; "
+        "choose another `task`, or use `task: tensors` and decode them yourself"
+    )
+
+
+class PictureTask(Task):
+    """A task whose input may be a picture. With `optional` it may be anything else, too."""
+
+    def __init__(self, subject: Subject, family: Family = UNKNOWN_FAMILY, *, optional: bool = False) -> None:
+        super().__init__(subject)
+        inputs, outputs = tensors_of(subject)
+        self._picture: PictureInput | None = None
+        self._refusal: str | None = None
+        canvas = canvas_of(inputs[0]) if inputs else None
+        needed = not optional or (canvas is not None and takes_pictures(subject, inputs[0]))
+        if canvas is None:
+            if needed:
+                raise model_error(_no_canvas(inputs))
+        elif len(inputs) > 1:
+            if needed:
+                raise model_error(_further_inputs(inputs[1:], outputs))
+        else:
+            try:
+                self._picture = _picture_input(subject, inputs[0], canvas, family)
+            except InferenceError as error:
+                if needed:
+                    raise
+                self._refusal = str(error)
+        self.takes = "picture" if needed else "tensors"
+
+    def prepare(self, request: Request, buffer: Array) -> Geometry:
+        if self._picture is None:
+            if self._refusal:
+                raise model_error(self._refusal)
+            super().prepare(request, buffer)
+        assert self._picture is not None and request.picture is not None
+        if isinstance(request.picture, Frame):
+            return self._picture.from_frame(request.picture, buffer, request.options.crop)
+        return self._picture.from_file(request.picture, buffer, request.options.crop)
+
+
+AS_GIVEN = Geometry(0, 0)  # stands in when a request brought the input tensor rather than a picture
+
+
+def result(geometry: Geometry | None, key: str, value: object) -> Result:
+    if geometry is None:
+        return {key: value}
+    return {"image": {"width": geometry.width, "height": geometry.height}, key: value}
+
+
+def placed(box: Sequence[float], geometry: Geometry) -> list[float]:
+    """A box in fractions of the tensor, as a reply gives it. Four places are under a pixel of a 4K picture."""
+    left, top, right, bottom = geometry.box(box)
+    return [round(left, 4), round(top, 4), round(right, 4), round(bottom, 4)]
+
+
+def _picture_input(subject: Subject, tensor: Tensor, canvas: Canvas, family: Family) -> PictureInput:
+    spec = subject.bundle.spec
+    mean: float | Sequence[float] | None
+    std: float | Sequence[float] | None
+    if spec.normalize:
+        mean, std = spec.normalize.mean, spec.normalize.std
+    elif tensor.dtype != "float32":
+        mean = std = None  # whatever the metadata says: some files' figures would saturate their own input
+    elif tensor.metadata.mean and tensor.metadata.std:
+        mean, std = tensor.metadata.mean, tensor.metadata.std
+    elif family.std:
+        mean, std = family.mean, family.std
+    else:
+        raise model_error(
+            "the model takes float pictures, and its file does not say in what range; add "
+            "`normalize: {mean: 127.5, std: 127.5}` for -1 to 1, `{mean: 0, std: 255}` for 0 to 1, "
+            "or `{mean: 0, std: 1}` for 0 to 255"
+        )
+    return PictureInput(
+        canvas.width,
+        canvas.height,
+        canvas.channels,
+        tensor.dtype,
+        resize=spec.resize or family.resize,
+        mean=mean,
+        std=std,
+        quant=quant_of(tensor),
+        planar=canvas.planar,
+        fill=family.fill,
+        max_megapixels=subject.limits.max_megapixels,
+    )
+
+
+def _no_canvas(inputs: Sequence[Tensor]) -> str:
+    has = f"{inputs[0].dtype} {list(inputs[0].info().shape)}" if inputs else "missing"
+    return (
+        "this task needs a picture input of a fixed size, uint8, int8 or float32 [1, height, width, channels], "
+        f"but the model's is {has}; use `task: tensors`"
+    )
+
+
+def _further_inputs(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> str:
+    spare, pairs = list(outputs), []
+    for tensor in inputs:
+        twin = next((other for other in spare if (other.shape, other.dtype) == (tensor.shape, tensor.dtype)), None)
+        if twin is not None:
+            spare.remove(twin)
+        pairs.append(f'"{twin.name if twin else "OUTPUT"}": "{tensor.name}"')
+    return (
+        "the model has inputs besides the picture; if its outputs feed them from one frame to the next, add "
+        f"`state: {{{', '.join(pairs)}}}`, and otherwise use `task: tensors`"
+    )
