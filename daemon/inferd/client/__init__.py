@@ -1,0 +1,1 @@
+"""`inferd.Client`: a node's models from Python, through the broker."""

@@ -1,0 +1,215 @@
+"""Requests and their replies over one connection. All of this runs on the client's event loop.
+
+Each request has a topic of its own, `infer/MODEL/CLIENT/NUMBER`, so replies are matched alike on MQTT 3.1.1 and 5.
+A broker that restarts, or a pool member that dies, loses what it held. Whatever is unanswered then goes again, which
+is safe: a request has no effects outside a session, and inside one its `step` number makes it run once.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import math
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from inferd.core.errors import InferenceError, Status, too_large
+from inferd.manifest.local import MqttSpec
+from inferd.mqtt.connection import Connection, Delivery, Identity, Message
+from inferd.mqtt.survey import Sighting, Survey
+from inferd.protocol.topics import client_status, node_root, pool_root
+
+Finish = Callable[[bytes | InferenceError], None]
+_REPEAT_AFTER_S = 0.2  # gathers a burst of nodes coming and going into one repeat
+_RETAINED_WAIT_S = 1.0
+
+
+@dataclass(slots=True)
+class _Request:
+    model: str
+    payload: bytes
+    finish: Finish
+    timer: asyncio.TimerHandle
+    travelling: bool = False  # the connection has it, and will itself send it again
+
+
+def unavailable(error: str) -> InferenceError:
+    return InferenceError(Status.UNAVAILABLE, error)
+
+
+class Exchange:
+    def __init__(self, mqtt: MqttSpec, node: str | None, pool: str | None, timeout_s: float) -> None:
+        self.client = f"client-{secrets.token_hex(8)}"  # 23 characters, which every broker allows
+        self._prefix, self._node, self._pool, self._timeout_s = mqtt.prefix, node, pool, timeout_s
+        self._status_topic = client_status(mqtt.prefix, self.client)
+        self._connection = Connection(
+            mqtt, Identity(client_id=self.client, will=(self._status_topic, b"offline", False))
+        )
+        self._root = ""
+        self._requests: dict[str, _Request] = {}
+        self._numbers = itertools.count(1)
+        self._online: dict[str, bool] = {}
+        self._listening = False  # whether a reply would reach us
+        self._repeat: asyncio.TimerHandle | None = None
+
+    async def open(self) -> None:
+        self._connection.start()
+        await self._first_contact()
+        if self._pool is not None:
+            self._root = pool_root(self._prefix, self._pool)
+        else:
+            self._node = self._node or await self._only_node()
+            self._root = node_root(self._prefix, self._node)
+        self._connection.subscribe(f"{node_root(self._prefix, self._node or '+')}/status", self._on_status, qos=0)
+        self._connection.subscribe(f"{self._root}/result/+/{self.client}/+", self._on_reply)
+        await self._first_contact()
+        self._listening = True
+        self._connection.watch(self._on_change)
+
+    async def close(self, had_sessions: bool) -> None:
+        for number in list(self._requests):
+            self._end(number, unavailable("the client was closed before the reply came."))
+        if had_sessions:  # leaving cleanly cancels the will
+            self._connection.publish(self._status_topic, b"offline", 1, keep=False)
+        await self._connection.stop()
+
+    def send(self, model: str, payload: bytes, finish: Finish) -> None:
+        number = str(next(self._numbers))
+        timer = asyncio.get_running_loop().call_later(self._timeout_s, lambda: self._end(number, self._no_reply()))
+        self._requests[number] = _Request(model, payload, finish, timer)
+        self._publish(number)
+
+    async def describe(self, model: str) -> dict[str, Any]:
+        try:
+            async with asyncio.timeout(self._timeout_s):
+                nodes = [self._node] if self._node else await self._members()
+                return await self._description(nodes, model)
+        except TimeoutError:
+            raise self._no_reply() from None
+
+    def obstacle(self) -> str | None:
+        """What is known to stand between a request and its reply."""
+        if not self._connection.ready:
+            return f"{self._connection.problem or f'no connection to the broker at {self._connection.broker}'}."
+        if self._node is None:
+            return None if any(self._online.values()) else f"no node is online to serve pool {self._pool}. Start one."
+        if self._node not in self._online:
+            return f"the broker knows no node {self._node}. Check the name and the prefix, and that the node runs."
+        return None if self._online[self._node] else f"node {self._node} is offline. Start it."
+
+    async def _first_contact(self) -> None:
+        """A wrong address or password is reported at once. Only a connection that has worked is waited for."""
+        deadline = asyncio.get_running_loop().time() + self._timeout_s
+        while not self._connection.ready:
+            if self._connection.problem:
+                raise unavailable(f"{self._connection.problem}.")
+            if asyncio.get_running_loop().time() > deadline:
+                raise unavailable(f"the broker at {self._connection.broker} did not answer. Check its address.")
+            await asyncio.sleep(0.002)
+
+    async def _nodes_online(self, *topics: str) -> dict[str, Sighting]:
+        survey = Survey(self._connection, self._prefix, topics=topics)
+        try:
+            return {name: sighting for name, sighting in (await survey.settled()).items() if sighting.online}
+        finally:
+            survey.close()
+
+    async def _only_node(self) -> str:
+        try:
+            async with asyncio.timeout(self._timeout_s):
+                names = sorted(await self._nodes_online("status"))
+        except TimeoutError:
+            raise unavailable(f"{self._connection.problem or 'the nodes cannot be listed'}. Name the node.") from None
+        if not names:
+            raise unavailable(f"no node is online under {self._prefix}/ at {self._connection.broker}. Start one.")
+        if len(names) > 1:
+            listed = ", ".join(names[:10]) + ", ..." * (len(names) > 10)
+            raise InferenceError(Status.BAD_REQUEST, f"{len(names)} nodes are online: {listed}. Name a node or a pool.")
+        return names[0]
+
+    async def _members(self) -> list[str]:
+        nodes = await self._nodes_online("status", "info")
+        if members := [name for name, sighting in nodes.items() if self._pool in sighting.info.get("pools", ())]:
+            return members
+        raise unavailable(f"no node of pool {self._pool} is online. Start one.")
+
+    async def _description(self, nodes: list[str], model: str) -> dict[str, Any]:
+        found: list[dict[str, Any]] = []
+        heard = asyncio.Event()
+
+        def hear(message: Message) -> None:
+            with contextlib.suppress(msgspec.DecodeError):  # an empty one is a removal
+                if message.topic in topics:
+                    found.append(msgspec.json.decode(message.payload, type=dict[str, Any]))
+                    heard.set()
+
+        topics = {f"{node_root(self._prefix, node)}/models/{model}" for node in nodes}
+        topic_filter = f"{node_root(self._prefix, self._node or '+')}/models/{model}"
+        self._connection.subscribe(topic_filter, hear, qos=0)
+        try:
+            while not found:
+                await self._connection.wait_ready()
+                was_served = self.obstacle() is None
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(heard.wait(), _RETAINED_WAIT_S)
+                if not found and was_served and self.obstacle() is None:
+                    where = self._node or f"pool {self._pool}"
+                    raise InferenceError(Status.UNKNOWN_MODEL, f"{where} serves no model {model}. See its `info`.")
+            return found[0]
+        finally:
+            self._connection.unsubscribe(topic_filter, hear)
+
+    def _publish(self, number: str) -> None:
+        def delivered(delivery: Delivery) -> None:
+            request.travelling = False
+            if delivery is Delivery.TOO_LARGE:
+                self._end(
+                    number, too_large(f"the broker takes no message of {size} bytes. Send less, or raise its limit.")
+                )
+            elif delivery is Delivery.REFUSED:
+                self._end(number, unavailable(f"the broker refused a request to {self._root}. Check its ACL."))
+
+        request = self._requests.get(number)
+        if request is None or request.travelling or not self._listening:
+            return
+        request.travelling, size = True, len(request.payload)
+        left_s = max(1, math.ceil(request.timer.when() - asyncio.get_running_loop().time()))
+        topic = f"{self._root}/infer/{request.model}/{self.client}/{number}"
+        self._connection.publish(topic, request.payload, 1, delivered, expiry_s=left_s + 1)
+
+    def _publish_unanswered(self) -> None:
+        self._repeat = None
+        for number in list(self._requests):
+            self._publish(number)
+
+    def _end(self, number: str, reply: bytes | InferenceError) -> None:
+        if request := self._requests.pop(number, None):
+            request.timer.cancel()
+            request.finish(reply)
+
+    def _no_reply(self) -> InferenceError:
+        waited = f"no reply in {self._timeout_s:g} s"
+        if obstacle := self.obstacle():
+            return unavailable(f"{waited}: {obstacle}")
+        if self._pool is not None:
+            return unavailable(f"{waited} from pool {self._pool}. Check that one of its nodes has the model.")
+        return InferenceError(Status.DEADLINE_EXCEEDED, f"{waited} from {self._node}. Allow longer, or send less.")
+
+    def _on_reply(self, message: Message) -> None:
+        self._end(message.topic.rpartition("/")[2], message.payload)
+
+    def _on_status(self, message: Message) -> None:
+        self._online[message.topic.split("/")[-2]] = online = message.payload == b"online"
+        if not message.retained and (online or self._pool) and self._requests and self._repeat is None:
+            self._repeat = asyncio.get_running_loop().call_later(_REPEAT_AFTER_S, self._publish_unanswered)
+
+    def _on_change(self) -> None:
+        if not self._connection.connected:
+            self._listening = False
+            self._online.clear()
+        elif self._connection.ready and not self._listening:
+            self._listening = True
+            self._publish_unanswered()
