@@ -10,16 +10,14 @@ Raise `DeviceError` when the device is at fault, whatever the model: the worker 
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy.typing import NDArray
 
 from inferd.core.bundles import Bundle
 from inferd.core.frames import Open
 from inferd.core.model_info import TensorInfo
-
-if TYPE_CHECKING:
-    from inferd.models import ModelFile
+from inferd.models.description import Description
 
 Array = NDArray[Any]
 
@@ -32,6 +30,8 @@ class Executor:
     outputs: tuple[TensorInfo, ...] = ()
 
     optimized = False  # it runs a rewrite of the file, with the same inputs and outputs
+    proven = False  # set by the engine after the test run: a failure from then on may be the request's fault
+    spoiled = False  # a failure has lost the state that it held, until `reset`
 
     def reset(self) -> None:
         """Forget all state, as if just loaded."""
@@ -54,13 +54,14 @@ class Accelerator(ABC):
     file_key = "file"  # which of a bundle's files it runs
     depth = 1  # how many runs may be submitted and not yet collected
     on_host = False  # it runs on the worker's own core, so preparing on other threads gains nothing
+    owns_process = False  # set by a worker, whose limits it may change
     spare_cores = 0  # set before each run: cores that nothing else wants just now
 
     def __init__(self, setup: Open) -> None:
         self.setup = setup
 
     @abstractmethod
-    def load(self, bundle: Bundle, file: "ModelFile | None", pictures: bool) -> Executor:
+    def load(self, bundle: Bundle, file: Description | None, pictures: bool) -> Executor:
         """`file` describes `bundle.files[file_key]` if that is a .tflite. `pictures`: the task takes pictures."""
 
     def unload(self, executor: Executor) -> None:  # noqa: B027

@@ -3,7 +3,7 @@
 A task is made once for each loaded model, and is then called for every request:
 
 - A picture goes to `prepare`, which fills the model's first input and gives back whatever `finish` must know.
-- Tensors are checked and quantised by the engine. `feed` may look at them, or make them from something else.
+- Tensors are checked and quantised by the engine. Audio goes to `feed`, which makes tensors of it.
 - `finish` turns the outputs into the reply's result.
 
 `prepare` may run on several threads at once, so a task keeps nothing about a request on itself. The arrays given to
@@ -14,7 +14,7 @@ and put none in the result.
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -22,13 +22,12 @@ from inferd.core.bundles import Bundle
 from inferd.core.errors import bad_request
 from inferd.core.model_info import TensorInfo
 from inferd.manifest.local import Limits
+from inferd.models.description import Description
 from inferd.protocol.requests import Request
-
-if TYPE_CHECKING:
-    from inferd.models import ModelFile
 
 Array = NDArray[Any]
 Result = dict[str, Any]  # plain values, `bytes` (base64 in JSON) and numpy arrays (flat lists in a reply)
+MAX_RUNS = 4096  # for one request
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +39,7 @@ class Subject:
     """
 
     bundle: Bundle
-    file: "ModelFile | None"  # None for `nms`, and for a model that has only a Kneron file
+    file: Description  # made from the device's tensors for a Kneron file, and empty for `nms`
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
     limits: Limits
@@ -64,6 +63,8 @@ class Task(ABC):
     threshold: float | None = None
 
     batches = False  # whether `finish` can take outputs of several rows; if not, the engine refuses a batch
+    sees_input = False  # the context of a request that brought tensors is its first input, in real values
+    own_inputs: tuple[TensorInfo, ...] = ()  # what callers send, when that is not the model's inputs
     runs_model = True  # if not, nothing is loaded on the accelerator and `finish` gets no outputs
 
     def __init__(self, subject: Subject) -> None:
@@ -71,15 +72,17 @@ class Task(ABC):
 
     def prepare(self, request: Request, buffer: Array) -> Any:
         """Write `request.picture` into `buffer`, which has the first input's type and shape. Gives the context."""
-        raise bad_request("this model does not take pictures. Send its input as a JSON array, a .npy file or `inputs`.")
+        raise bad_request(
+            "this model takes tensors, but the payload is no JSON, MessagePack or .npy file. "
+            "Send one of those, or set `payload: raw` for the input's bare bytes."
+        )
 
     def feed(self, request: Request) -> Feed:
         """The runs for `request.audio`."""
-        raise bad_request("this model does not take audio. Send its input as a JSON array, a .npy file or `inputs`.")
-
-    def see(self, inputs: Sequence[Array]) -> Any:
-        """The context for a request that brought tensors, which are by now checked and quantised."""
-        return None
+        raise bad_request(
+            "this model takes no WAV files, which need `classify` and a sample rate in the model's metadata. "
+            "Send its input as a JSON array, a .npy file or `inputs`."
+        )
 
     @abstractmethod
     def finish(self, request: Request, outputs: Sequence[Array], context: Any) -> Result:

@@ -1,0 +1,39 @@
+"""A ceiling on what one run may allocate.
+
+Only the runtime knows how much a resized model needs, or one whose output size depends on its input's values, and it
+finds out by allocating. So a worker lowers its own data limit around such a run: the allocation fails, and the runtime
+reports an error. The limit covers a whole process, which is why a model loaded in somebody's program goes without.
+"""
+
+import ctypes
+import os
+import resource
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_bytes().split()[1]) * _PAGE
+
+
+def data_bytes() -> int:
+    return int(Path("/proc/self/statm").read_bytes().split()[5]) * _PAGE
+
+
+def release() -> None:
+    """Hand freed memory back to the system, where the C library hoards it."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
+@contextmanager
+def data_ceiling(ceiling: int) -> Iterator[None]:
+    before = soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    resource.setrlimit(resource.RLIMIT_DATA, (ceiling if soft == resource.RLIM_INFINITY else min(ceiling, soft), hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)

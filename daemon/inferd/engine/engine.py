@@ -1,0 +1,181 @@
+"""The models and sessions of one accelerator. Only a `DeviceError` gets out: any other failure is an answer."""
+
+import gc
+import logging
+from dataclasses import dataclass
+from time import perf_counter, process_time
+
+from inferd.accelerators import memory
+from inferd.accelerators.base import Accelerator
+from inferd.core.bundles import Bundle
+from inferd.core.errors import DeviceError, InferenceError, Status
+from inferd.core.frames import Done, Modelled, Run
+from inferd.core.jobs import Form, Payload
+from inferd.engine.describing import describe_bundle
+from inferd.engine.model import Model, Plan
+from inferd.engine.results import ResultEncoder
+from inferd.engine.sessions import Session
+from inferd.protocol.requests import Request, read_request
+from inferd.tasks.base import Result
+
+log = logging.getLogger(__name__)
+Answered = tuple[Done, bytes]
+_OK = Status.OK.value
+
+
+@dataclass(slots=True)
+class Prepared:
+    """A request made ready ahead of its turn, for a single run."""
+
+    order: Run
+    model: Model
+    request: Request
+    plan: Plan
+    prepare_ms: float
+    submitted: float = 0.0
+
+
+class Engine:
+    def __init__(self, accelerator: Accelerator, binary: bool = False) -> None:
+        """With `binary`, every result is MessagePack, and its arrays are bytes."""
+        self.accelerator = accelerator
+        self.models: dict[str, Model] = {}
+        self._sessions: dict[int, Session] = {}
+        limit = accelerator.setup.limits.max_tensor_mb * 2**20
+        self._json, self._msgpack = (ResultEncoder(packed or binary, binary, limit).encode for packed in (False, True))
+        self._cpu_s = process_time()
+
+    def describe(self, bundle: Bundle) -> Modelled:
+        try:
+            return Modelled(describe_bundle(bundle, self.accelerator.setup.limits), cpu_ms=self.cpu_ms())
+        except Exception as error:  # noqa: BLE001
+            return Modelled(error=self.failed(error)[0].error)
+
+    def load(self, bundle: Bundle) -> Modelled:
+        before = memory.resident_bytes()
+        try:
+            if bundle.id not in self.models:
+                self.models[bundle.id] = Model(bundle, self.accelerator)
+        except Exception as error:  # noqa: BLE001
+            done, _ = self.failed(error)
+            return Modelled(error=done.error, cpu_ms=done.cpu_ms)
+        memory.release()
+        return Modelled(self.models[bundle.id].info, cpu_ms=self.cpu_ms(), memory_mb=_grown_mb(before))
+
+    def unload(self, model_id: str) -> None:
+        if model := self.models.pop(model_id, None):
+            for number in [number for number, session in self._sessions.items() if session.model is model]:
+                self.end_session(number)
+            if model.task.runs_model:
+                self.accelerator.unload(model.shared.executor)
+            del model
+            gc.collect()
+            memory.release()
+
+    def end_session(self, number: int) -> None:
+        if session := self._sessions.pop(number, None):
+            session.close()
+
+    def run(self, order: Run, payload: Payload) -> Answered:
+        """Answer one request. Nothing else may be on the device."""
+        try:
+            started = perf_counter()
+            model = self.models.get(order.model)
+            if model is None:
+                raise InferenceError(Status.UNAVAILABLE, "the model is not loaded on this worker. Try again.")
+            self.accelerator.spare_cores = order.spare_cores
+            request = read_request(order.form, payload, order.options)
+            if order.session:
+                return self._run_in_session(order, model, request, started)
+            if model.stateful:
+                model.clean(model.shared)
+            plan = model.plan(request, True)
+            prepared = perf_counter()
+            outputs = model.execute(model.shared, plan)
+            ran = perf_counter()
+            return self._done(
+                order, model.finish(request, plan, outputs), (prepared - started) * 1e3, (ran - prepared) * 1e3
+            )
+        except Exception as error:  # noqa: BLE001
+            return self.failed(error)
+
+    def _run_in_session(self, order: Run, model: Model, request: Request, started: float) -> Answered:
+        session, grown_mb = self._sessions.get(order.session), 0.0
+        if session is None:
+            before = memory.resident_bytes()
+            session = self._sessions[order.session] = Session(model, self.accelerator)
+            grown_mb = _grown_mb(before)
+        elif session.model is not model:
+            raise InferenceError(Status.UNKNOWN_SESSION, "this session belongs to another model. Open a new one.")
+        plan = session.plan(request)
+        prepared = perf_counter()
+        outputs = session.execute(plan) if plan else []
+        ran = perf_counter()
+        result = model.finish(request, plan, outputs) if plan else session.read(request)
+        done, body = self._done(order, result, (prepared - started) * 1e3, (ran - prepared) * 1e3)
+        done.memory_mb = grown_mb
+        return done, body
+
+    def prepare(self, order: Run, payload: Payload) -> Prepared | Exception | None:
+        """Do what needs no device, on any thread. None if the request must go through `run` instead."""
+        started = perf_counter()
+        model = self.models.get(order.model)
+        if model is None or order.session or model.stateful or not model.task.runs_model:
+            return None
+        try:
+            request = read_request(order.form, payload, order.options)
+            plan = model.plan(request, False)
+        except Exception as error:  # noqa: BLE001
+            return error
+        return (
+            Prepared(order, model, request, plan, (perf_counter() - started) * 1e3)
+            if isinstance(plan.runs, list)
+            else None
+        )
+
+    def submit(self, work: Prepared) -> Exception | None:
+        """Start a prepared request, to be collected in turn, unless this gives its failure."""
+        work.submitted = perf_counter()
+        try:
+            work.model.submit(work.model.shared, next(iter(work.plan.runs)), work.plan.signature)
+        except DeviceError:
+            raise
+        except Exception as error:  # noqa: BLE001
+            return error
+        return None
+
+    def collect(self, work: Prepared) -> Answered:
+        try:
+            outputs = work.model.collect(work.model.shared, work.plan.signature)
+            infer_ms = (perf_counter() - work.submitted) * 1e3
+            return self._done(
+                work.order, work.model.finish(work.request, work.plan, outputs), work.prepare_ms, infer_ms
+            )
+        except Exception as error:  # noqa: BLE001
+            return self.failed(error)
+
+    def failed(self, error: Exception) -> Answered:
+        if isinstance(error, DeviceError):
+            raise error
+        if isinstance(error, InferenceError):
+            status, sentence = error.status, str(error)
+        elif isinstance(error, MemoryError):
+            status, sentence = Status.OUT_OF_MEMORY, "the machine is out of memory. Serve fewer or smaller models."
+        else:
+            log.error("a fault in inferd", exc_info=error)
+            status, sentence = Status.MODEL_ERROR, f"inferd failed on this model: {error!r:.300}. Please report it."
+        error.__traceback__ = error.__context__ = None  # their frames may hold views of the runtime's memory
+        return Done(str(status), sentence.encode(errors="replace").decode(), cpu_ms=self.cpu_ms()), b""
+
+    def cpu_ms(self) -> float:
+        """The CPU time of the whole process since this was last asked."""
+        before, self._cpu_s = self._cpu_s, process_time()
+        return (self._cpu_s - before) * 1e3
+
+    def _done(self, order: Run, result: Result, prepare_ms: float, infer_ms: float) -> Answered:
+        body = self._msgpack(result) if order.form is Form.MSGPACK else self._json(result)
+        return Done(_OK, None, prepare_ms, infer_ms, self.cpu_ms()), body
+
+
+def _grown_mb(before: int) -> float:
+    return max(0, memory.resident_bytes() - before) / 2**20

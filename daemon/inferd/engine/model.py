@@ -1,0 +1,243 @@
+"""A loaded model: a request to its runs, the runs to outputs, and outputs to a result."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from inferd.accelerators.base import Accelerator, Executor
+from inferd.accelerators.runtime import over_limit
+from inferd.core.bundles import Bundle
+from inferd.core.errors import bad_request, model_error, too_large
+from inferd.core.model_info import TensorInfo
+from inferd.engine import batches
+from inferd.engine.describing import Described, read_files, reference
+from inferd.models.description import Description, Tensor, from_tensors
+from inferd.protocol.requests import Request
+from inferd.tasks.base import Array, Result
+from inferd.tasks.layout import View
+from inferd.tasks.tensors import Tensors
+from inferd.tasks.values import DTYPES, Conformed, conform, dequantize, from_raw
+
+
+@dataclass(slots=True)
+class Plan:
+    """What one request runs."""
+
+    runs: Iterable[Sequence[Array | None]]  # a list, when there is at most one
+    context: Any = None
+    signature: str | None = None
+    warnings: Sequence[str] = ()
+    apart: bool = False  # each run starts clean, as the rows of a batch do outside a session
+
+
+@dataclass(slots=True)
+class State:
+    """An executor, and what `state:` feeds to its next run."""
+
+    executor: Executor
+    fed: dict[int, Array] = field(default_factory=dict)
+    used: bool = False
+
+
+class Model:
+    def __init__(self, bundle: Bundle, accelerator: Accelerator) -> None:
+        self.bundle, self._accelerator = bundle, accelerator
+        self._limit = accelerator.setup.limits.max_tensor_mb * 2**20
+        files = read_files(bundle)
+        self._own_file = files.get(accelerator.file_key)
+        executor = None
+        if self._own_file is None and accelerator.file_key in bundle.files:
+            executor = accelerator.load(bundle, None, True)
+        try:
+            self._describe(files, executor)
+            if executor is None and self.task.runs_model:
+                executor = self.new_executor()
+            self.shared = State(executor or Executor())
+            if executor:
+                self._test_run()
+        except BaseException:
+            if executor:
+                accelerator.unload(executor)
+            raise
+
+    def _describe(self, files: dict[str, Description], executor: Executor | None) -> None:
+        file = reference(files) or Description()
+        if executor:
+            file = replace(from_tensors(executor.inputs, executor.outputs), packed=file.packed)
+        described = Described(self.bundle, files, file, self._accelerator.setup.limits)
+        self.task, self.layout, self.info = described.task, described.layout, described.info
+        self._file = file
+        self._tensors = self.task if isinstance(self.task, Tensors) else Tensors(described.subject)
+        self.holds_state = file.stateful  # inside the executor, so that a session needs its own
+        self.stateful = self.info.stateful
+        self._zeros = {place: _filled(file.inputs[place], 0) for place in self.layout.state}
+        self._all_shown = len(self.layout.open_outputs) == len(file.outputs)
+        self._lends = self.task.takes == "picture" and self.layout.open_inputs == [0]
+
+    def new_executor(self) -> Executor:
+        if self._accelerator.file_key not in self.bundle.files:
+            device = self._accelerator.setup.device.id
+            raise model_error(
+                f"model {self.bundle.name} needs `{self._accelerator.file_key}` to run on {device}. Add it."
+            )
+        return self._accelerator.load(self.bundle, self._own_file, self.task.takes == "picture")
+
+    def _test_run(self) -> None:
+        inputs = [_filled(port.tensor, 1) for port in self.layout.main.inputs.ports]
+        self.submit(self.shared, inputs, None)
+        ranks = [values.ndim for values in self.collect(self.shared, None)]
+        self.clean(self.shared)
+        self.shared.executor.proven = True
+        outputs = tuple(  # a file may leave out the shape of an output that is sized as it runs
+            replace(port.info, shape=port.info.shape or (-1,) * ranks[port.position])
+            for port in self.layout.main.outputs.ports
+        )
+        self.info = replace(self.info, outputs=outputs, optimized=self.shared.executor.optimized)
+
+    def plan(self, request: Request, lend: bool) -> Plan:
+        """For a request outside any session. Without `lend` it touches no executor, and any thread may call it."""
+        if request.reset or not request.invoke:
+            raise bad_request(
+                "`invoke`, `reset`, `open` and `close` belong to a session. Add `session`, or leave them out."
+            )
+        if not self.task.runs_model:
+            return Plan([])
+        view = self.view(request)
+        if request.raw is not None and not self.task.sees_input:
+            return Plan([[from_raw(request.raw, self._only_input(view))]])
+        if request.picture is not None:
+            buffer = self.shared.executor.lend() if lend and self._lends else None
+            if buffer is not None:
+                return Plan([[None]], self.task.prepare(request, buffer))
+            buffer, context = self.picture(request)
+            return Plan([[buffer]], context)
+        if request.audio is not None:
+            return self.audio(request)
+        return self.tensors(request, view, self.conformed(request, view), apart=True)
+
+    def view(self, request: Request) -> View:
+        """The tensors that a request speaks of. Refuses unknown names before anything runs."""
+        view = self.layout.view(request.signature)
+        for key in request.outputs or ():
+            view.outputs.find(key)
+        if view.signature and (request.picture is not None or request.audio is not None):
+            raise bad_request("a `signature` takes `inputs`. Send its tensors, or leave it out.")
+        return view
+
+    def picture(self, request: Request) -> tuple[Array, Any]:
+        tensor = self.layout.main.inputs.find(0).tensor
+        buffer = np.empty(tensor.shape, DTYPES[tensor.dtype])
+        return buffer, self.task.prepare(request, buffer)
+
+    def audio(self, request: Request) -> Plan:
+        feed = self.task.feed(request)
+        return Plan(feed.runs, feed.context)
+
+    def conformed(self, request: Request, view: View) -> dict[int, Conformed]:
+        """The tensors that a request brings, by position."""
+        if request.raw is not None:
+            return {0: Conformed(from_raw(request.raw, self._only_input(view)))}
+        executor = self.shared.executor
+        return {
+            port.position: conform(given, port.info, partial(executor.adapt, port.position))
+            for port, given in view.inputs.match({} if request.inputs is None else request.inputs)
+        }
+
+    def tensors(self, request: Request, view: View, given: dict[int, Conformed], apart: bool) -> Plan:
+        ports = sorted(view.inputs.ports, key=lambda port: port.position)
+        if missing := [f"`{port.info.name}`" for port in ports if port.position not in given]:
+            raise bad_request(
+                f"nothing came for {', '.join(missing)}. The model takes {view.inputs}; send them as `inputs`."
+            )
+        inputs = [given[port.position].stored for port in ports]
+        if sum(values.nbytes for values in inputs) > self._limit:
+            raise over_limit(self._limit)
+        resizable = self._accelerator.on_host and not self.stateful
+        size, by_row = batches.batch_size(inputs, [port.info for port in ports], resizable)
+        if size > 1 and not (self.task.batches or request.outputs is not None or view.signature):
+            raise bad_request(
+                f"task {self.info.task} takes one input at a time, but a batch of {size} came. "
+                "Send them one by one, or ask for `outputs`."
+            )
+        context = None
+        if self.task.sees_input:
+            real = given[0].real
+            context = dequantize(inputs[0], ports[0].info.quantization) if real is None else real
+        warnings = [each.warning for each in given.values() if each.warning]
+        return Plan(batches.rows(inputs, size) if by_row else [inputs], context, view.signature, warnings, apart)
+
+    def _only_input(self, view: View) -> TensorInfo:
+        if len(view.inputs.ports) != 1:
+            raise bad_request(f"raw bytes fill one input, but the model takes {view.inputs}. Send `inputs`.")
+        return view.inputs.ports[0].info
+
+    def clean(self, state: State) -> None:
+        if state.used:
+            state.executor.reset()
+            state.fed, state.used = {}, False
+
+    def submit(self, state: State, inputs: Sequence[Array | None], signature: str | None) -> None:
+        if self.stateful:
+            state.used = True
+            if self._zeros and not signature:
+                fed, given = state.fed or self._zeros, iter(inputs)
+                inputs = [fed[place] if place in fed else next(given) for place in range(len(self._file.inputs))]
+        self._accelerator.submit(state.executor, inputs, signature)
+
+    def collect(self, state: State, signature: str | None) -> list[Array]:
+        outputs = self._accelerator.collect()
+        if self._all_shown or signature:
+            return outputs
+        state.fed = {fed: outputs[out].copy() for fed, out in self.layout.state.items()}
+        return [outputs[place] for place in self.layout.open_outputs]
+
+    def execute(self, state: State, plan: Plan) -> list[Array]:
+        if isinstance(plan.runs, list):
+            if not plan.runs:
+                return []
+            self.submit(state, plan.runs[0], plan.signature)
+            return self.collect(state, plan.signature)
+        # Stop short of `timeout_ms`, at which the daemon would kill this worker and try the request on the next.
+        give_up = time.monotonic() + self.bundle.spec.timeout_ms * 0.0008
+        runs: list[list[Array]] = []
+        size = 0
+        for inputs in plan.runs:
+            if runs and time.monotonic() > give_up:
+                raise too_large(
+                    f"the request had used up `timeout_ms` after {len(runs)} runs. Send it in parts, or raise that."
+                )
+            if plan.apart:
+                self.clean(state)
+            self.submit(state, inputs, plan.signature)
+            runs.append([values.copy() for values in self.collect(state, plan.signature)])
+            size += sum(values.nbytes for values in runs[-1])
+            if size > self._limit:
+                raise over_limit(self._limit)
+        return batches.joined(runs)
+
+    def finish(self, request: Request, plan: Plan, outputs: Sequence[Array]) -> Result:
+        """A request that names `outputs` gets tensors, whatever the task."""
+        plain = plan.signature or (request.outputs is not None and self.task.runs_model)
+        result = (self._tensors if plain else self.task).finish(request, outputs, plan.context)
+        if plan.warnings:
+            result["warnings"] = [*result.get("warnings", ()), *plan.warnings]
+        return result
+
+
+def _filled(tensor: Tensor, steps: int) -> Array:
+    """A tensor that is `steps` of its type's own steps above real zero."""
+    dtype = DTYPES[tensor.dtype]
+    if tensor.dtype == "string":
+        return np.full(tensor.shape, b"1" * steps, dtype)
+    if tensor.quantization:
+        return np.full(
+            tensor.shape,
+            np.clip(tensor.quantization.zero_point + steps, np.iinfo(dtype).min, np.iinfo(dtype).max),
+            dtype,
+        )
+    return np.full(tensor.shape, steps, dtype)

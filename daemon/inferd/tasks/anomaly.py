@@ -1,0 +1,47 @@
+"""An autoencoder's reconstruction error."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from inferd.core.errors import bad_request, model_error
+from inferd.protocol.requests import Request
+from inferd.tasks.base import Array, Result, Subject, Task
+from inferd.tasks.values import dequantize
+
+
+class Anomaly(Task):
+    """The input counts as it was sent, so a reading beyond the model's range raises the score rather than hiding."""
+
+    batches = True
+    sees_input = True
+
+    def __init__(self, subject: Subject) -> None:
+        super().__init__(subject)
+        inputs, outputs = subject.inputs, subject.outputs
+        sizes = {abs(math.prod(tensor.shape)) for tensor in (*inputs, *outputs[:1]) if tensor.shape}
+        if (
+            len(inputs) != 1
+            or not outputs
+            or len(sizes) > 1
+            or {inputs[0].dtype, outputs[0].dtype} & {"string", "bool"}
+        ):
+            raise model_error(
+                "`anomaly` needs an autoencoder: one input, and an output of the same size. Use `task: tensors`."
+            )
+        if subject.bundle.spec.threshold is None:
+            raise model_error("`anomaly` needs a `threshold`. Set it just above the scores that normal data gets.")
+        self.threshold = self._threshold = subject.bundle.spec.threshold
+
+    def finish(self, request: Request, outputs: Sequence[Array], context: Any) -> Result:
+        rebuilt = dequantize(outputs[0], self.subject.outputs[0].quantization)
+        if rebuilt.size != context.size:
+            raise bad_request(
+                f"the model turned {context.size} values into {rebuilt.size}. Send the shape it was made for."
+            )
+        with np.errstate(all="ignore"):
+            score = float(np.square(np.subtract(context.ravel(), rebuilt.ravel(), dtype=np.float64)).mean())
+        threshold = self._threshold if request.options.threshold is None else request.options.threshold
+        return {"score": score, "anomalous": not score < threshold}  # NaN is anomalous

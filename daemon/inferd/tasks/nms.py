@@ -1,0 +1,51 @@
+"""Non-maximum suppression of the caller's own boxes. It needs no model file."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from inferd import _native
+from inferd.core.errors import bad_request
+from inferd.core.model_info import TensorInfo
+from inferd.protocol.requests import Request
+from inferd.tasks.base import Array, Result, Subject, Task
+from inferd.tasks.layout import own_tensors
+from inferd.tasks.selection import Selection, Selector
+from inferd.tasks.values import cast, to_array
+
+
+class Nms(Task):
+    runs_model = False
+    own_inputs = (TensorInfo("boxes", "float32", (-1, 4)), TensorInfo("scores", "float32", (-1, -1)))
+
+    def __init__(self, subject: Subject) -> None:
+        super().__init__(subject)
+        self._selector = Selector(subject, None, threshold=0.25, max_results=0)
+        self.labels, self.threshold = self._selector.labels, self._selector.threshold
+
+    def finish(self, request: Request, outputs: Sequence[Array], context: Any) -> Result:
+        boxes, scores = own_tensors(self.own_inputs, request)
+        selection = self._selector.selection(request.options)
+        detections = suppress(
+            to_array(boxes, "boxes"), to_array(scores, "scores"), selection, request.box_format == "center"
+        )
+        for detection in detections:
+            detection["label"] = self._selector.label(detection["class"])
+        return {"detections": detections}
+
+
+def suppress(boxes: Array, scores: Array, selection: Selection, center: bool = False) -> list[dict[str, Any]]:
+    """Scores may be [n] for one class, and both may have a batch axis of length 1."""
+    came = f"{list(boxes.shape)} and {list(scores.shape)} came"
+    if not boxes.size and not scores.size:
+        return []
+    if boxes.ndim == 3 and len(boxes) == 1 and scores.ndim > 1 and len(scores) == 1:
+        boxes, scores = boxes[0], scores[0]
+    if scores.ndim == 1:
+        scores = scores[:, None]
+    if boxes.shape[1:] != (4,) or scores.ndim != 2 or len(boxes) != len(scores) or not scores.size:
+        raise bad_request(f"`boxes` is [n, 4] and `scores` is [n, classes], but {came}.")
+    found = _native.nms(cast(boxes, "float32", "boxes"), cast(scores, "float32", "scores"), selection, center)
+    return [
+        {"class": number, "label": None, "score": score, "box": list(box), "index": row}
+        for number, score, box, row in found
+    ]

@@ -1,0 +1,132 @@
+"""The worker's two loops: one for the CPU, and one that keeps a device busy. Both answer in the order asked."""
+
+import os
+from collections import deque
+from queue import SimpleQueue
+from threading import Thread
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+from inferd.accelerators.base import Accelerator
+from inferd.core.frames import Describe, EndSession, Load, Order, Run, Unload
+from inferd.engine.engine import Engine, Prepared
+from inferd.worker.channel import Channel
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+_HOLD_S = 0.0005  # the longest that an answer is expected to wait for others to join it
+_PREPARERS = max(1, min(3, len(os.sched_getaffinity(0))))
+
+
+def depth(accelerator: Accelerator) -> int:
+    return accelerator.depth if accelerator.on_host else accelerator.depth + _PREPARERS
+
+
+def serve(channel: Channel, engine: Engine) -> None:
+    """Serve until `EOFError` or `DeviceError`."""
+    if engine.accelerator.on_host:
+        _serve_on_host(channel, engine)
+    else:
+        _Pipeline(channel, engine).serve()
+
+
+def _obey(channel: Channel, engine: Engine, order: Order) -> None:
+    if isinstance(order, Describe):
+        channel.send(engine.describe(order.bundle))
+    elif isinstance(order, Load):
+        channel.send(engine.load(order.bundle))
+    elif isinstance(order, Unload):
+        engine.unload(order.model)
+    elif isinstance(order, EndSession):
+        engine.end_session(order.session)
+
+
+def _serve_on_host(channel: Channel, engine: Engine) -> None:
+    while True:
+        frames = channel.receive()
+        last = len(frames) - 1
+        since = before = perf_counter() if last else 0.0
+        for at, (order, body) in enumerate(frames):
+            if type(order) is not Run:
+                _obey(channel, engine, order)
+                continue
+            done, result = engine.run(order, body)
+            if at < last:
+                # A write wakes the daemon, which costs more than a tiny job. Wait only for a job just like this one.
+                following, its_body = frames[at + 1]
+                now = perf_counter()
+                alike = type(following) is Run and following.model == order.model and len(its_body) <= 2 * len(body)
+                if alike and done.error is None and (now - since) + (now - before) < _HOLD_S:
+                    channel.hold(done, result)
+                    before = now
+                    continue
+                since = before = now
+            channel.send(done, result)
+
+
+class _Pipeline:
+    """A thread reads orders and hands runs to the preparers. This one alone touches the device, and answers."""
+
+    def __init__(self, channel: Channel, engine: Engine) -> None:
+        from concurrent.futures import ThreadPoolExecutor
+
+        self._channel, self._engine = channel, engine
+        self._preparers = ThreadPoolExecutor(_PREPARERS)
+        self._orders: SimpleQueue[tuple[Order, bytes, Future[Prepared | Exception | None] | None] | None] = (
+            SimpleQueue()
+        )
+        self._submitted: deque[Prepared] = deque()
+
+    def serve(self) -> None:
+        Thread(target=self._read, daemon=True).start()
+        engine = self._engine
+        while True:
+            while self._submitted and self._orders.empty():
+                self._collect()
+            if (received := self._orders.get()) is None:
+                self._drain()
+                raise EOFError
+            order, body, preparing = received
+            if preparing is None or not isinstance(order, Run):
+                self._drain()
+                _obey(self._channel, engine, order)
+                continue
+            work = preparing.result()
+            if work is None or (isinstance(work, Prepared) and work.model is not engine.models.get(order.model)):
+                self._drain()
+                self._channel.send(*engine.run(order, body))
+            elif isinstance(work, Exception):
+                self._refuse(work)
+            elif error := engine.submit(work):
+                self._refuse(error)
+            else:
+                self._submitted.append(work)
+                if len(self._submitted) >= engine.accelerator.depth:
+                    self._collect()
+            del received, body, preparing, work  # an idle worker holds no picture
+
+    def _read(self) -> None:
+        try:
+            while True:
+                for order, view in self._channel.receive():
+                    body = bytes(view)
+                    preparing = (
+                        self._preparers.submit(self._engine.prepare, order, body) if type(order) is Run else None
+                    )
+                    self._orders.put((order, body, preparing))
+        except EOFError:
+            pass
+        finally:
+            self._orders.put(None)
+
+    def _collect(self) -> None:
+        self._channel.send(*self._engine.collect(self._submitted.popleft()))
+
+    def _drain(self) -> None:
+        while self._submitted:
+            self._collect()
+
+    def _refuse(self, error: Exception) -> None:
+        self._drain()
+        self._channel.send(*self._engine.failed(error))
