@@ -57,6 +57,7 @@ class Outcome(Struct, gc=False):
     prepare_ms: float = 0.0
     infer_ms: float = 0.0
     cpu_ms: float = 0.0
+    memory_mb: float = 0.0
 
     @property
     def ok(self) -> bool:

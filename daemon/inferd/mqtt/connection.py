@@ -251,12 +251,14 @@ class Connection:
         versions = {"auto": (True, False), "5": (True,), "3.1.1": (False,)}[self._spec.version]
         if self._spec.url.startswith("embedded:"):
             versions = (False,)
+        had_5 = False  # then a hang-up is a passing fault, and falling back would lose the response topics
         while True:
-            for version_5 in versions:  # MQTT 5 first each time: a broker that was just restarting also hangs up
+            for version_5 in versions:
                 self.turned_at = began = loop.time()
                 link = Link(self._spec, self._identity, version_5, self._received, self._publisher.acknowledged)
                 try:
                     await link.open(partial(self._adopt, link))
+                    had_5 = version_5
                     log.info("%s connected to %s", self._identity.client_id, self.broker)
                     while not (await asyncio.wait([link.ended], timeout=link.keepalive_s / 2))[0]:
                         self.turned_at = loop.time()
@@ -267,7 +269,7 @@ class Connection:
                     break
                 except LinkError as error:
                     reason = str(error)
-                    if not error.maybe_version:
+                    if not (error.wrong_version or (error.hung_up and not had_5)):
                         break
                 finally:
                     leaving, self._link = self._link is None and link.accepted, None

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
+from paho.mqtt import MQTTException
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
@@ -34,11 +35,11 @@ _PINGREQ = b"\xc0\x00"
 
 
 class LinkError(Exception):
-    """Connecting failed. `maybe_version` is set when a broker without MQTT 5 would have done the same."""
+    """Connecting failed. A broker without MQTT 5 either says `wrong_version` or just hangs up."""
 
-    def __init__(self, reason: str, maybe_version: bool = False) -> None:
+    def __init__(self, reason: str, wrong_version: bool = False, hung_up: bool = False) -> None:
         super().__init__(reason)
-        self.maybe_version = maybe_version
+        self.wrong_version, self.hung_up = wrong_version, hung_up
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -192,7 +193,7 @@ class Link:
         if not self.ended.done():
             self.ended.set_result(reason)
         if not self._verdict.done():
-            self._verdict.set_result(LinkError(reason, maybe_version=reason != "it did not answer"))
+            self._verdict.set_result(LinkError(reason, hung_up=reason != "it did not answer"))
         if self._attached:
             self._attached = False
             self.outgoing.close()
@@ -257,6 +258,8 @@ class Link:
         return sent
 
     def _read(self) -> None:
+        if not self._attached:
+            return None
         stream, space = self._client.stream, self._reader.space()
         try:
             if self._plain:
@@ -282,15 +285,15 @@ class Link:
                 self._on_puback(int.from_bytes(body[:2]), body[2] if len(body) > 2 else 0)
             else:
                 self._hand_over(packet)
-        if not self._plain and self._attached and stream.pending():
-            self._loop.call_soon(lambda: self._attached and self._read())
+        if self._attached and not self._plain and stream.pending():
+            self._loop.call_soon(self._read)
         return None
 
     def _hand_over(self, packet: bytes) -> None:
         self._client.stand_in.unread += packet
         try:
             failed = self._client.loop_read()
-        except (paho.MQTTException, ValueError, KeyError, IndexError):  # what paho raises on a packet it cannot parse
+        except (MQTTException, ValueError, KeyError, IndexError):  # what paho raises on a packet it cannot parse
             failed = paho.MQTT_ERR_PROTOCOL
         if failed:
             self.close("it broke the protocol")

@@ -1,0 +1,37 @@
+"""Looks for accelerators when the kernel says that something changed, and every few seconds in case it did not."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+
+from inferd import probe
+from inferd.core.devices import Device
+from inferd.manifest.local import Accelerators
+
+log = logging.getLogger(__name__)
+_RESCAN_S = 5.0
+
+
+async def follow_devices(accelerators: Accelerators, found: Callable[[list[Device]], None]) -> None:
+    """Runs until cancelled. Scans go on a thread, since a sick device can stall a read of sysfs."""
+    loop, stirred = asyncio.get_running_loop(), asyncio.Event()
+    with contextlib.ExitStack() as stack:
+        try:
+            hotplug = probe.Hotplug()
+        except OSError as error:
+            log.info("no hot-plug events (%s); looking for devices every %g s", error, _RESCAN_S)
+        else:
+
+            def heard() -> None:
+                hotplug.drain()
+                stirred.set()
+
+            stack.callback(hotplug.close)
+            loop.add_reader(hotplug.fileno(), heard)
+            stack.callback(loop.remove_reader, hotplug.fileno())
+        while True:
+            stirred.clear()
+            found(await asyncio.to_thread(probe.scan, accelerators))
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(stirred.wait(), _RESCAN_S)

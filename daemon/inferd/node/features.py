@@ -1,0 +1,22 @@
+"""The daemon's optional parts. Each is imported only once it is wanted, and then runs until the daemon stops.
+
+A feature's module has `create(host: Host, control: Connection) -> Feature`. Those wanted at the outset start before
+any model loads, in this order, so the first of them may commit a workload in place of the local one.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from inferd.core.host import Host
+
+FEATURES: dict[str, tuple[str, Callable[[Host], object]]] = {
+    "fleet": ("inferd.fleet.feature", lambda host: host.manifest.fleet),
+    "streams": ("inferd.streams.feature", lambda host: host.workload.streams or _has_outbox(host)),
+    "web": ("inferd.web.feature", lambda host: host.manifest.http),
+    "home_assistant": ("inferd.integrations.home_assistant", lambda host: host.manifest.home_assistant),
+}
+
+
+def _has_outbox(host: Host) -> bool:
+    """Events still waiting are delivered even when no stream is left."""
+    return any(Path(host.manifest.node.state_dir).glob("outbox.sqlite*"))

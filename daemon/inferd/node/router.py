@@ -1,0 +1,172 @@
+"""From a model's name to a job: the routing table, and the way in for every adapter."""
+
+import asyncio
+import itertools
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+
+from inferd.core.errors import InferenceError, Status, excerpt
+from inferd.core.host import UNKNOWN_MODEL, Done, Observer
+from inferd.core.jobs import Form, Job, Options, Outcome, Payload, Pin
+from inferd.manifest.local import Limits
+from inferd.manifest.models import ModelSpec
+from inferd.node.holding import Held
+from inferd.node.metrics import Metrics
+from inferd.node.sessions import Sessions
+from inferd.node.supervisor import Supervisor
+from inferd.protocol.replies import head_request
+from inferd.protocol.routing import PLAIN, read_routing
+
+_SWEEP_S = 0.02  # the least time between sweeps for expired jobs, each of which reads the whole queue
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    spec: ModelSpec
+    held: Held | None  # None if its files could not be read
+    error: str | None = None
+
+
+class Router:
+    def __init__(self, supervisor: Supervisor, limits: Limits, metrics: Metrics) -> None:
+        self.routes: Mapping[str, Route] = {}
+        self.release = 0
+        self.sessions = Sessions(self, limits, metrics)
+        self.open_jobs = 0
+        self._supervisor, self._scheduler, self._metrics = supervisor, supervisor.scheduler, metrics
+        self._max_payload_mb = limits.max_payload_mb
+        self._loop = asyncio.get_running_loop()
+        self._observers: list[Observer] = [metrics.observe]
+        self._pin_numbers = itertools.count(1)
+        self._pinned: dict[Pin, Held] = {}
+        self._sweep: asyncio.TimerHandle | None = None
+        self._sweep_at = math.inf
+
+    def swap(self, routes: Mapping[str, Route], release: int) -> None:
+        self.routes, self.release = routes, release
+
+    def review(self) -> None:
+        """Notice the private executors that have gone with their worker or their model."""
+        served = {route.held for route in self.routes.values()}
+        for pin, held in self._pinned.items():
+            pin.lost |= held not in served or (pin.worker is not None and pin.worker not in self._scheduler.lanes)
+        self.sessions.drop_lost()
+        self._watch_deadlines()
+
+    def observe(self, observer: Observer) -> None:
+        self._observers.append(observer)
+
+    def new_pin(self) -> Pin:
+        return Pin(next(self._pin_numbers))
+
+    def release_pin(self, pin: Pin) -> None:
+        pin.lost = True
+        self._pinned.pop(pin, None)
+        self._supervisor.end_session(pin)
+
+    def client_left(self, client: str) -> None:
+        self.sessions.client_left(client)
+
+    def request(
+        self,
+        model: str,
+        payload: Payload,
+        done: Done,
+        *,
+        at_least_once: bool = False,
+        expiry_s: float | None = None,
+        pooled: bool = False,
+        skipped_bytes: int = 0,
+    ) -> None:
+        route, form = self.routes.get(model), None
+        try:
+            if (size := skipped_bytes or len(payload)) > self._max_payload_mb * 2**20:
+                error = (
+                    f"the payload is {size / 2**20:.4g} MB, over `limits.max_payload_mb` of {self._max_payload_mb:g}."
+                )
+                raise InferenceError(Status.TOO_LARGE, f"{error} Send less, or raise the limit.")
+            form, payload, routing = read_routing(payload, route is not None and route.spec.payload == "raw")
+            deadline_ms = routing.deadline_ms
+            if expiry_s is not None and route is not None:
+                deadline_ms = min(deadline_ms or route.spec.deadline_ms, expiry_s * 1000)
+            if routing is PLAIN or route is None or not self.sessions.concern(routing, pooled):
+                return self.submit(model, form, payload, done, deadline_ms=deadline_ms, at_least_once=at_least_once)
+            return self.sessions.request(model, form, payload, routing, done, deadline_ms, at_least_once)
+        except InferenceError as error:
+            return self._refuse(model, Outcome(error.status, str(error), packed=form is Form.MSGPACK), done)
+
+    def submit(
+        self,
+        model: str,
+        form: Form,
+        payload: Payload,
+        done: Done,
+        *,
+        flow: str = "",
+        options: Options | None = None,
+        deadline_ms: float | None = None,
+        pin: Pin | None = None,
+        at_least_once: bool = False,
+        routes: Mapping[str, Route] | None = None,
+    ) -> None:
+        """`routes` stands in for the table, to reach models that are not being served yet."""
+        route = (routes or self.routes).get(model)
+        if route is None or (held := route.held) is None:
+            return self._refuse(model, self._no_route(model, route, form), done)
+        if pin is not None and not pin.lost and self._pinned.setdefault(pin, held) is not held:
+            pin.lost = True
+        spec, release, now = route.spec, self.release, time.monotonic()
+
+        def finished(outcome: Outcome) -> None:
+            self._supervisor.let_go(held)
+            self.open_jobs -= 1
+            if outcome.status == Status.UNAVAILABLE and self._replaced(model, held) and pin is None and routes is None:
+                # It waited for a device that has since gone to the model's successor.
+                return self.submit(model, form, payload, done, flow=flow, options=options, at_least_once=at_least_once)
+            outcome.release, outcome.packed = release, form is Form.MSGPACK
+            for observer in self._observers:
+                observer(model, outcome, (time.monotonic() - now) * 1000)
+            if spec.head is not None and "embedding" in (result := outcome.result()):
+                encode = msgspec.msgpack.encode if outcome.packed else msgspec.json.encode
+                onward = Form.MSGPACK if outcome.packed else Form.JSON, encode(head_request(result["embedding"]))
+                return self.submit(spec.head, *onward, done, flow=flow, at_least_once=at_least_once, routes=routes)
+            return done(outcome)
+
+        held.users += 1
+        self.open_jobs += 1
+        deadline = now + (spec.deadline_ms if deadline_ms is None else deadline_ms) / 1000
+        job = Job(held.bundle.id, form, payload, finished, deadline, flow, spec.priority, options, pin, at_least_once)
+        self._scheduler.submit(job, now)
+        return self._watch_deadlines()
+
+    def _replaced(self, model: str, held: Held) -> bool:
+        return model in self.routes and self.routes[model].held is not held
+
+    def _no_route(self, model: str, route: Route | None, form: Form) -> Outcome:
+        if route is not None:
+            return Outcome(Status.MODEL_ERROR, route.error, packed=form is Form.MSGPACK)
+        error = f"this node has no model {excerpt(model)}. It has: {', '.join([*self.routes][:20]) or 'none'}."
+        return Outcome(Status.UNKNOWN_MODEL, error, packed=form is Form.MSGPACK)
+
+    def _refuse(self, model: str, outcome: Outcome, done: Done) -> None:
+        outcome.release = self.release
+        for observer in self._observers:
+            observer(model if model in self.routes else UNKNOWN_MODEL, outcome, 0.0)
+        done(outcome)
+
+    def _watch_deadlines(self) -> None:
+        queue = self._scheduler.queue
+        if queue.next_deadline < self._sweep_at - _SWEEP_S:
+            if self._sweep is not None:
+                self._sweep.cancel()
+            self._sweep_at = max(queue.next_deadline, time.monotonic() + _SWEEP_S * min(queue.depth / 100, 10))
+            self._sweep = self._loop.call_at(self._sweep_at, self._expire)
+
+    def _expire(self) -> None:
+        self._sweep, self._sweep_at = None, math.inf
+        self._scheduler.expire(time.monotonic())
+        self._watch_deadlines()

@@ -1,0 +1,149 @@
+"""The node's parts joined up, as the `Host` that adapters see."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from inferd import __version__
+from inferd.core.host import Feature, Staged, Workload
+from inferd.core.model_info import ModelInfo
+from inferd.manifest.document import Manifest
+from inferd.node.catalog import Catalog, failure
+from inferd.node.logs import redact
+from inferd.node.metrics import Metrics
+from inferd.node.router import Route, Router
+from inferd.node.supervisor import Supervisor
+from inferd.protocol.replies import timestamp
+
+log = logging.getLogger(__name__)
+_DEVICE_KEYS = ("id", "kind", "usable", "problem", "product")
+
+
+class Node:
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self.features: dict[str, Feature] = {}
+        self.counters = Metrics()
+        self.supervisor = Supervisor(manifest, self.counters, self._workers_changed)
+        self.requests = Router(self.supervisor, manifest.limits, self.counters)
+        self.catalog = Catalog(self.supervisor, self.requests, self._committed)
+        self._workload = Workload({}, {})
+        self._reports: dict[str, tuple[str, bool]] = {}
+        self._logged: set[str] = set()
+        self._watchers: list[Callable[[], None]] = []
+        self._telling = False
+
+    @property
+    def workload(self) -> Workload:
+        served = self._workload
+        return served if served.streams is not None else Workload(served.models, self.manifest.streams, served.release)
+
+    @property
+    def crashes(self) -> int:
+        return self.supervisor.crashes
+
+    def model_info(self, model: str) -> ModelInfo | None:
+        route = self.requests.routes.get(model)
+        return route.held.info if route and route.held else None
+
+    def servable(self, model: str) -> bool:
+        route = self.requests.routes.get(model)
+        held = route.held if route else None
+        return held is not None and self.supervisor.scheduler.placings[held.bundle.id].absence is None
+
+    def feature(self, name: str) -> Feature | None:
+        return self.features.get(name)
+
+    def stage(self, workload: Workload) -> AbstractAsyncContextManager[Staged]:
+        return self.catalog.stage(workload)
+
+    async def run_checks(self) -> dict[str, str]:
+        return await self.catalog.run_checks(self.requests.routes, [*self.requests.routes])
+
+    def watch(self, changed: Callable[[], None]) -> None:
+        self._watchers.append(changed)
+
+    def changed(self) -> None:
+        if not self._telling:
+            self._telling = True
+            asyncio.get_running_loop().call_soon(self._tell)
+
+    def report(self, key: str, problem: str | None, degrades: bool = True) -> None:
+        before = self._reports.pop(key, None)
+        if problem is not None:
+            self._reports[key] = (redact(problem), degrades)
+        if self._reports.get(key) != before:
+            self.changed()
+
+    def info(self) -> dict[str, Any]:
+        models = {name: self._model_state(name, route) for name, route in self.requests.routes.items()}
+        problems = [f"model {name}: {state['problem']}" for name, state in models.items() if state["problem"]]
+        degraded = bool(problems) or any(degrades for _, degrades in self._reports.values())
+        devices = self.supervisor.accelerators()
+        info = {
+            "version": __version__,
+            "group": self.manifest.node.group,
+            "pools": self.manifest.node.pools,
+            "release": self._workload.release,
+            "health": "degraded" if degraded else "ok",
+            "problems": problems + [problem for problem, _ in self._reports.values()],
+            "accelerators": [{key: getattr(device, key) for key in _DEVICE_KEYS} for device in devices],
+            "models": models,
+            "streams": {},
+        }
+        for feature in self.features.values():
+            info |= feature.info()
+        return info
+
+    def metrics(self) -> dict[str, Any]:
+        supervisor = self.supervisor
+        workers = [slot.process.pid for slot in supervisor.slots if slot.process]
+        heat = {d.id: d.temperature_c for d in supervisor.accelerators() if d.temperature_c is not None}
+        return self.counters.snapshot(workers) | {
+            "time": timestamp(time.time()),
+            "queue_depth": supervisor.scheduler.queue.depth,
+            "open_sessions": len(self.requests.sessions),
+            "worker_crashes": supervisor.crashes,
+            "accelerator_temperatures_c": heat,
+        }
+
+    def _model_state(self, name: str, route: Route) -> dict[str, Any]:
+        problem, held = failure(route), route.held
+        lanes: set[str] = set()
+        if held is not None:
+            placing = self.supervisor.scheduler.placings[held.bundle.id]
+            lanes = {lane.accelerator for tier in placing.tiers[:1] for lane in tier}
+            if placing.absence is not None:
+                problem = placing.absence.error
+            problem = problem or self.supervisor.absence(held, route.spec.preference()[0])
+        return {
+            "task": held.info.task if held and held.info else route.spec.task,
+            "usable": self.servable(name),
+            "accelerators": sorted(lanes),
+            "problem": problem,
+        }
+
+    def _workers_changed(self) -> None:
+        self.catalog.progressed()
+        self.requests.review()
+        self.changed()
+
+    def _committed(self, workload: Workload) -> None:
+        self._workload = workload
+        self.counters.keep_only(workload.models)
+        self._workers_changed()
+
+    def _tell(self) -> None:
+        self._telling = False
+        problems = self.info()["problems"]
+        for problem in problems:
+            if problem not in self._logged:
+                log.warning("%s", problem, extra={"release": self._workload.release})
+        if self._logged and not problems:
+            log.info("no problems remain")
+        self._logged = set(problems)
+        for changed in [*self._watchers]:
+            changed()
