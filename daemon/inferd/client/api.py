@@ -115,8 +115,6 @@ class Session:
 
     def get_output(self, tensor: int | str) -> "NDArray[Any]":
         reply = self._ask(invoke=False, outputs=[tensor], dequantize=False)
-        if "outputs" not in reply:
-            raise bad_request("this model's task shows no tensors. Use what `invoke` gives, or set `task: tensors`.")
         output: NDArray[Any] = next(iter(reply["outputs"].values()))
         return output
 

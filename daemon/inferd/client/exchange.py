@@ -163,6 +163,9 @@ class Exchange:
             self._connection.unsubscribe(topic_filter, hear)
 
     def _publish(self, number: str) -> None:
+        if number not in self._requests or not self._listening or (request := self._requests[number]).travelling:
+            return
+
         def delivered(delivery: Delivery) -> None:
             request.travelling = False
             if delivery is Delivery.TOO_LARGE:
@@ -172,9 +175,6 @@ class Exchange:
             elif delivery is Delivery.REFUSED:
                 self._end(number, unavailable(f"the broker refused a request to {self._root}. Check its ACL."))
 
-        request = self._requests.get(number)
-        if request is None or request.travelling or not self._listening:
-            return
         request.travelling, size = True, len(request.payload)
         left_s = max(1, math.ceil(request.timer.when() - asyncio.get_running_loop().time()))
         topic = f"{self._root}/infer/{request.model}/{self.client}/{number}"

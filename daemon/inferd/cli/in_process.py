@@ -1,0 +1,53 @@
+"""A manifest's models in this process, on the CPU, for the commands that need no broker."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from inferd.core.bundles import Bundle, close_bundle, open_bundle
+from inferd.core.jobs import Outcome
+from inferd.engine.local import LocalModel
+from inferd.manifest.document import Manifest
+from inferd.manifest.models import ModelSpec
+from inferd.models.description import Description
+from inferd.models.tflite import describe
+from inferd.protocol.replies import head_request
+
+_LARGEST_MODEL = 2**31  # a flatbuffer's offsets reach no further
+
+
+@contextlib.contextmanager
+def bundled(name: str, spec: ModelSpec) -> Iterator[Bundle]:
+    bundle = open_bundle(name, spec)
+    try:
+        yield bundle
+    finally:
+        close_bundle(bundle)
+
+
+def read_model(path: Path) -> Description:
+    with path.open("rb") as file:
+        return describe(file.read(min(path.stat().st_size, _LARGEST_MODEL)), str(path))
+
+
+@contextlib.contextmanager
+def running(manifest: Manifest, name: str) -> Iterator[Callable[[bytes], Outcome]]:
+    """A function that answers a request as a node would, through the model's `head` if it has one."""
+    spec = manifest.models[name]
+    with contextlib.ExitStack() as stack:
+        bundle = stack.enter_context(bundled(name, spec))
+        model = stack.enter_context(LocalModel(bundle, manifest.limits, manifest.node.state_dir))
+        head = stack.enter_context(running(manifest, spec.head)) if spec.head else None
+
+        def run(payload: bytes) -> Outcome:
+            first = model.run(payload)
+            if head is None or not first.ok:
+                return first
+            second = head(msgspec.json.encode(head_request(first.result()["embedding"])))
+            second.prepare_ms += first.prepare_ms
+            second.infer_ms += first.infer_ms
+            return second
+
+        yield run

@@ -1,0 +1,110 @@
+"""What `infer`, `send` and `demo` share: reading request files, and giving one JSON result a line."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from inferd.core.errors import InferenceError, Status, bad_request, too_large
+from inferd.protocol.values import encode_request
+
+Reply = dict[str, Any]
+Answer = tuple[Path, bytes, Reply]  # a file, its content, and its reply
+MQTT_MAX_MB = 256
+
+draw_option = click.option(
+    "--draw",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write each picture, annotated, to this folder.",
+)
+threshold_option = click.option("--threshold", type=float, help="The least score to report.")
+
+
+def read_request(path: Path, limit_mb: float, threshold: float | None = None) -> tuple[bytes, bytes]:
+    """A file's content, and the request that carries it."""
+    limit = int(limit_mb * 2**20)
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise bad_request(f"the file cannot be read: {error.strerror}.") from None
+    if len(content) > limit:
+        raise too_large(f"the file is over the limit of {limit_mb:g} MB. Use a smaller one.")
+    return content, encode_request(content, threshold=threshold)
+
+
+def failure(model: str, error: InferenceError) -> Reply:
+    return {"status": error.status, "id": None, "model": model, "error": str(error)}
+
+
+def report(files: Sequence[Path], answers: Iterable[Answer], draw: Path | None) -> None:
+    """Print each reply, with its file as `id`. Exits 1 at the end if any failed."""
+    targets = _drawings(files, draw) if draw else {}
+    failed = 0
+    with _progress(len(files)) as advance:
+        for path, content, reply in answers:
+            name = click.format_filename(path)
+            sys.stdout.buffer.write(msgspec.json.encode(reply | {"id": name}) + b"\n")
+            sys.stdout.flush()
+            if reply["status"] != Status.OK:
+                failed += 1
+                _say(f"{name}: {reply.get('error')}")
+            elif draw and not _draw(content, reply, targets[path]):
+                _say(f"{name}: not drawn, since it is not a picture.")
+            advance()
+    if failed:
+        if len(files) > 1:
+            _say(f"{failed} of {len(files)} files failed.")
+        sys.exit(1)
+
+
+def _say(sentence: str) -> None:
+    click.echo(sentence, sys.stderr)  # looked up now, so that it lands above a progress bar
+
+
+def _drawings(files: Sequence[Path], folder: Path) -> dict[Path, Path]:
+    """Where each file's drawing goes: never over an input, nor over another's."""
+    inputs = {path.resolve() for path in files}
+    targets: dict[Path, Path] = {}
+    repeats: dict[str, int] = {}
+    for path in dict.fromkeys(files):
+        stem = path.stem
+        while stem in repeats:
+            repeats[path.stem] += 1
+            stem = f"{path.stem}-{repeats[path.stem]}"
+        repeats[stem] = 1
+        targets[path] = folder / f"{stem}.jpg"
+        if targets[path].resolve() in inputs:
+            raise click.BadParameter(f"it would overwrite {targets[path]}. Choose another folder.", param_hint="--draw")
+    folder.mkdir(parents=True, exist_ok=True)
+    return targets
+
+
+def _draw(picture: bytes, reply: Reply, target: Path) -> bool:
+    from inferd.drawing import annotate
+    from inferd.tasks.pictures import picture_format
+
+    if picture_format(picture) is None:
+        return False
+    target.write_bytes(annotate(picture, reply))
+    return True
+
+
+@contextlib.contextmanager
+def _progress(total: int) -> Iterator[Callable[[], None]]:
+    """A bar on the terminal, unless the results are scrolling by there."""
+    if total < 2 or not sys.stderr.isatty() or sys.stdout.isatty():
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as progress:
+        task = progress.add_task("Files", total=total)
+        yield lambda: progress.advance(task)
