@@ -9,6 +9,8 @@ from contextlib import nullcontext
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from inferd.accelerators import memory
 from inferd.accelerators.base import Accelerator, Array, Executor
 from inferd.core.bundles import Bundle
@@ -46,7 +48,13 @@ class InterpreterExecutor(Executor):
         self._outputs = [
             (each.index, each.dtype != "string" and math.prod(each.shape) >= _VIEW_FROM) for each in file.outputs
         ]
-        self._growing = bool(file.operators & _GROWING)
+        # Whether a request's values can make a run fail or grow, or its tensors need more care than a plain copy.
+        self._delicate = (
+            bool(file.operators & _GROWING)
+            or any(not tensor.shape or tensor.dtype == "string" for tensor in (*file.inputs, *file.outputs))
+            or any(tensor.dtype in ("int32", "int64") for tensor in file.inputs)
+        )
+        self._resizable = any(tensor.dynamic for tensor in file.inputs)
         self._grown = 0
 
     def new_interpreter(self) -> Any:
@@ -79,13 +87,10 @@ class InterpreterExecutor(Executor):
 
     def run(self, inputs: Sequence[Array | None], signature: str | None) -> list[Array]:
         interpreter = self.interpreter or self.build()
-        shapes = [usual if values is None else values.shape for values, usual in zip(inputs, self._usual, strict=False)]
-        if (
-            signature
-            or shapes != self._usual
-            or self._shapes != self._usual
-            or (self._growing and inputs and inputs[0] is not None)
-        ):
+        shapes = self._usual
+        if self._resizable and inputs[0] is not None:
+            shapes = [values.shape for values in inputs if values is not None]
+        if signature or self._shapes != self._usual or shapes != self._usual or (self._delicate and not _lent(inputs)):
             return self._run_bounded(inputs, shapes, signature)
         try:
             self._invoke(inputs)
@@ -103,6 +108,7 @@ class InterpreterExecutor(Executor):
         self, inputs: Sequence[Array | None], shapes: list[tuple[int, ...]], signature: str | None
     ) -> list[Array]:
         limit = int(self.owner.setup.limits.max_tensor_mb * 2**20)
+        inputs = [_settable(values) for values in inputs]
         before = memory.data_bytes()
         _errno().value = 0
         try:
@@ -132,13 +138,13 @@ class InterpreterExecutor(Executor):
             self.interpreter.allocate_tensors()
             self._shapes = shapes
         self._invoke(inputs)
-        return [self.interpreter.get_tensor(index) for index, _ in self._outputs]
+        return [np.asarray(self.interpreter.get_tensor(index)) for index, _ in self._outputs]
 
     def _run_signature(self, inputs: Sequence[Array | None], key: str) -> list[Array]:
         # A runner that was kept would count as a view of the interpreter's memory, and block `invoke`.
         signature = self.file.signatures[key]
         outputs = self.interpreter.get_signature_runner(key)(**dict(zip(signature.inputs, inputs, strict=True)))
-        return [outputs[name] for name in signature.outputs]
+        return [np.asarray(outputs[name]) for name in signature.outputs]
 
     def _failure(self, error: Exception) -> Exception:
         self.interpreter, self.spoiled = None, self.file.stateful
@@ -201,6 +207,18 @@ def _errno() -> ctypes.c_int:
     return place
 
 
+def _lent(inputs: Sequence[Array | None]) -> bool:
+    return len(inputs) == 1 and inputs[0] is None
+
+
+def _settable(values: Array | None) -> Array | None:
+    """Given a scalar of Python objects, the runtime copies the pointer rather than the string."""
+    if values is None or values.ndim or values.dtype != object:
+        return values
+    text = values.item()
+    return np.ndarray((), f"S{len(text)}", text)
+
+
 def _said(error: Exception) -> str:
     return " ".join(str(error).split())[:400]
 
@@ -218,7 +236,8 @@ def _missing_operator(said: str, name: str, file: Description) -> InferenceError
     if unresolved[1].startswith("Signal"):
         signal = ", ".join(operator for operator in file.custom_operators if operator.startswith("Signal"))
         return model_error(
-            f"{name} needs operators that only TFLite Micro has ({signal}). Run it on the microcontroller, and send inferd its output."
+            f"{name} needs operators that only TFLite Micro has ({signal}). "
+            "Run it on the microcontroller, and send inferd its output."
         )
     return model_error(
         f"{name} needs the custom operator {unresolved[1]}, which the runtime lacks. Export the model without it."

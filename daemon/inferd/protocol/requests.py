@@ -241,7 +241,7 @@ def _json_opening(data: memoryview) -> tuple[list[int | None], Any]:
     opening = _JSON_OPENING.match(data)
     assert opening is not None
     depth = min(opening[0].count(b"["), MAX_AXES + 1)
-    return [None] * depth, str if data[opening.end() : opening.end() + 1] == b'"' else _Number
+    return [None] * depth, str if bytes(data[opening.end() : opening.end() + 1]) == b'"' else _Number
 
 
 def _msgpack_opening(data: memoryview) -> tuple[list[int | None], Any]:

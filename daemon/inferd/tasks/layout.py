@@ -128,7 +128,8 @@ class Layout:
             source, target = self._file.outputs[out], self._file.inputs[fed]
             if source.dtype != target.dtype or source.shape not in ((), target.shape):
                 raise model_error(
-                    f"`state` cannot feed `{source.name}`, {source}, to `{target.name}`, {target}. Pair tensors that match."
+                    f"`state` cannot feed `{source.name}`, {source}, to `{target.name}`, {target}. "
+                    "Pair tensors that match."
                 )
 
     def _position(self, side: str, places: list[int], wanted: str | int) -> int:
@@ -143,6 +144,8 @@ class Layout:
         if len(names) < len(given):
             raise model_error("`inputs` gives one tensor two names. Remove one.")
         tensors = [self._file.inputs[place] for place in self.open_inputs]
+        if any(each.name in given for at, each in enumerate(tensors) if at not in names):
+            raise model_error("`inputs` gives a tensor another tensor's name. Choose a different one.")
         return self._ports("inputs", [Port(each.info(names.get(at)), at, each) for at, each in enumerate(tensors)])
 
     def _outputs(self) -> Ports:

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from inferd import _native
-from inferd.core.errors import bad_request
+from inferd.core.errors import bad_request, too_large
 from inferd.core.model_info import TensorInfo
 from inferd.protocol.requests import Request
 from inferd.tasks.base import Array, Result, Subject, Task
 from inferd.tasks.layout import own_tensors
 from inferd.tasks.selection import Selection, Selector
 from inferd.tasks.values import cast, to_array
+
+_DETECTION_BYTES = 1024  # what one costs in memory on its way into a reply
 
 
 class Nms(Task):
@@ -24,10 +26,14 @@ class Nms(Task):
 
     def finish(self, request: Request, outputs: Sequence[Array], context: Any) -> Result:
         boxes, scores = own_tensors(self.own_inputs, request)
-        selection = self._selector.selection(request.options)
+        threshold, iou, sigma, most, allowed = self._selector.selection(request.options)
+        room = int(self.subject.limits.max_tensor_mb * 2**20) // _DETECTION_BYTES
+        selection = (threshold, iou, sigma, min(most or room + 1, room + 1), allowed)
         detections = suppress(
             to_array(boxes, "boxes"), to_array(scores, "scores"), selection, request.box_format == "center"
         )
+        if len(detections) > room:
+            raise too_large(f"more than {room} boxes remain. Raise `threshold`, or set `max_results`.")
         for detection in detections:
             detection["label"] = self._selector.label(detection["class"])
         return {"detections": detections}

@@ -44,7 +44,7 @@ def conform(given: Given, tensor: TensorInfo, adapt: Callable[[Array], Array] | 
         )
     values = values.reshape(fitted_shape(values.shape, tensor))
     if own:
-        return Conformed(np.require(values, requirements="CA"))
+        return Conformed(np.asarray(values, order="C"))
     if tensor.quantization is None or values.dtype == object:
         return Conformed(cast(values, tensor.dtype, tensor.name))
     if np.isnan(values).any():
@@ -156,7 +156,7 @@ def _fits(came: Shape, wanted: Shape) -> Iterator[Shape]:
 @lru_cache(maxsize=256)
 def _flat_shape(count: int, wanted: Shape) -> Shape | None:
     """The shape of `count` values that are one row. A single dynamic axis within the row takes up the rest."""
-    shape = [abs(size) for size in wanted]
+    shape: list[int] = [abs(size) for size in wanted]
     free = [axis for axis, size in enumerate(wanted) if size < 0 and (axis or len(wanted) == 1)]
     if len(free) == 1 and math.prod(shape):
         shape[free[0]] = count // math.prod(shape)

@@ -42,7 +42,8 @@ class Wav:
         ratio, padded = self.rate_hz / rate_hz, count + 2 * _MARGIN
         source = self._mono(round((start - _MARGIN) * ratio), max(2, round(padded * ratio)))
         # Cutting or padding the spectrum is an ideal low-pass filter and the change of rate in one.
-        return np.fft.irfft(np.fft.rfft(source, norm="forward"), padded, norm="forward")[_MARGIN:-_MARGIN]
+        samples: Array = np.fft.irfft(np.fft.rfft(source, norm="forward"), padded, norm="forward")
+        return samples[_MARGIN:-_MARGIN]
 
     def _mono(self, start: int, count: int) -> Array:
         samples = np.zeros(count, np.float32)
@@ -56,7 +57,7 @@ class Wav:
         """Full scale is 1."""
         if self._coding == _FLOAT:
             with np.errstate(invalid="ignore"):
-                return np.clip(np.nan_to_num(np.frombuffer(data, f"<f{self._width}")), -1, 1)
+                return np.asarray(np.nan_to_num(np.frombuffer(data, f"<f{self._width}")).clip(-1, 1))
         if self._width == 1:
             levels: Array = _byte_levels(self._coding)[np.frombuffer(data, np.uint8)]
             return levels
@@ -70,7 +71,7 @@ class Wav:
 def _chunks(file: memoryview) -> tuple[memoryview, memoryview]:
     """The format and the samples."""
     form, at = None, 12
-    for _ in range(_MAX_CHUNKS if file[:4] in (b"RIFF", b"RF64") else 0):
+    for _ in range(_MAX_CHUNKS if bytes(file[:4]) in (b"RIFF", b"RF64") else 0):
         if at + 8 > len(file):
             break
         name, size = struct.unpack_from("<4sI", file, at)
