@@ -48,5 +48,6 @@ def firmware_files(firmware_dir: str, chip: str) -> tuple[Path, Path] | None:
 def no_firmware_message(firmware_dir: str, chip: str) -> str:
     return (
         f"This {chip} takes its firmware from the host, and fw_scpu.bin and fw_ncpu.bin cannot be read in "
-        f"{Path(firmware_dir, chip)}. Copy them from res/firmware in Kneron PLUS, or set accelerators.kneron.firmware_dir."
+        f"{Path(firmware_dir, chip)}. Copy them from res/firmware in Kneron PLUS, "
+        "or set accelerators.kneron.firmware_dir."
     )

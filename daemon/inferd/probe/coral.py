@@ -5,6 +5,7 @@ from pathlib import Path
 
 from inferd.core import device_lock
 from inferd.core.devices import Device
+from inferd.core.errors import excerpt
 from inferd.manifest.local import EdgeTpu
 from inferd.probe import libraries, system, usb
 
@@ -13,6 +14,11 @@ _PCI = Path("/sys/bus/pci/devices")
 _PCI_ID = ("0x1ac1", "0x089a")
 _PLAUSIBLE_MC = range(-45_000, 150_000)  # a dead chip's converter reads all zeros or all ones: about -89 or 166 °C
 _THROTTLE_MC, _OVERHEAT_MC = 85_000, 95_000  # the driver's own first and last trip points
+_OPTIONS = {
+    "Performance": ("Low", "Medium", "High", "Max"),
+    "Usb.AlwaysDfu": ("True", "False"),
+    "Usb.MaxBulkInQueueLength": tuple(map(str, range(256))),
+}
 _CARD = "Coral PCIe Accelerator"
 
 
@@ -20,11 +26,26 @@ def find(sticks: Iterable[usb.Stick], spec: EdgeTpu) -> list[Device]:
     cards = system.entries(_APEX)
     corals = [stick for stick in sticks if (stick.vendor, stick.product) in usb.CORAL_IDS]
     software = libraries.check_edgetpu(spec) if cards or corals else libraries.Findings()
+    if fault := _option_fault(spec.options):
+        software = software._replace(fault=f"{software.fault or ''} {fault}".lstrip())
     return [
         *(_card(folder, software) for folder in cards),
         *_driverless(),
         *(_stick(stick, software) for stick in corals),
     ]
+
+
+def _option_fault(options: dict[str, str]) -> str | None:
+    """libedgetpu ignores a misspelt option, and fails without a word on a misspelt value."""
+    for name, value in options.items():
+        if name not in _OPTIONS:
+            return (
+                f"libedgetpu has no option {excerpt(name)}. Use {', '.join(_OPTIONS)} in accelerators.edgetpu.options."
+            )
+        if value not in (allowed := _OPTIONS[name]):
+            choices = ", ".join(allowed) if len(allowed) < 5 else f"{allowed[0]} to {allowed[-1]}"
+            return f"accelerators.edgetpu.options.{name} cannot be {excerpt(value)}. Use one of: {choices}."
+    return None
 
 
 def _stick(stick: usb.Stick, software: libraries.Findings) -> Device:
@@ -66,7 +87,7 @@ def _temperature(folder: Path) -> tuple[float | None, libraries.Findings]:
     findings = libraries.Findings()
     if reading >= overheat:
         findings = libraries.Findings(
-            fault=f"It is overheated ({overheat / 1000:.0f} °C or more), and rests until it cools. Fit a heat sink or fan."
+            fault=f"It is overheated ({overheat / 1000:.0f} °C or more), and rests until it cools. Fit a heat sink."
         )
     elif reading >= throttle:
         findings = libraries.Findings(

@@ -1,0 +1,18 @@
+.PHONY: test-hardware bench-accelerators
+
+TEST_PACKAGES += umockdev
+TEST_NEEDS += .cache/tflite-runtime-2.14/.made
+
+# The last tflite-runtime on PyPI has no wheel after Python 3.11, where its tests are skipped.
+.cache/tflite-runtime-2.14/.made: $(VENV)/.made
+	rm -rf $(@D) && mkdir -p $(@D)
+	if $(BIN)/python -c 'import sys; sys.exit(sys.version_info >= (3, 12))'; then \
+		$(PIP) install --no-deps --target $(@D) tflite-runtime==2.14.0 numpy==1.26.4; fi
+	@touch $@
+
+test-hardware: test-packages $(VENV)/.dev ## Serve MANIFEST=FILE on the attached accelerators, with PICTURE=FILE
+	INFERD_HARDWARE_MANIFEST="$(MANIFEST)" INFERD_HARDWARE_PICTURE="$(PICTURE)" INFERD_HARDWARE=1 \
+		$(BIN)/pytest -m hardware -s tests/devices/test_hardware.py
+
+bench-accelerators: test-packages $(VENV)/.dev ## Measure failover and scheduling on simulated devices
+	$(BIN)/python -m benchmarks.accelerators
