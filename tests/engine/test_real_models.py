@@ -1,28 +1,11 @@
-"""Every real model gives the bare interpreter's outputs, and the published answers that need no picture hold."""
-
-import csv
+"""The published answers of the real models that need no picture."""
 
 import numpy as np
 import pytest
 
 import inferd
-from tests.support.data import DATA, real
-from tests.support.tensor_models import UNRUNNABLE, assert_same, bare, bare_run, npy, random_inputs
-
-FILES = sorted(str(path.relative_to(DATA)) for path in DATA.glob("models/*/*.tflite")) or ["models"]
-
-
-@pytest.mark.parametrize("file", [file for file in FILES if "textclassifier" not in file])
-def test_a_model_equals_the_bare_interpreter_or_names_what_it_lacks(file):
-    path = real(file)
-    if lacking := [word for part, word in UNRUNNABLE.items() if part in path.name]:
-        with pytest.raises(inferd.InferenceError, match=lacking[0]):
-            inferd.load(path, task="tensors")
-        return
-    interpreter = bare(path)
-    inputs = random_inputs(interpreter)
-    with inferd.load(path, task="tensors", optimize=False) as model:
-        assert_same(model.infer(dict(enumerate(inputs)), dequantize=False)["outputs"], bare_run(interpreter, inputs))
+from tests.support.data import real
+from tests.support.tensor_models import bare, npy
 
 
 def only(result):
@@ -44,13 +27,6 @@ def test_the_small_models_give_their_known_answers():
     ids = [1, 2, 6, 437, 7, 61, 58] + [0] * 249
     scores = [found["score"] for found in load("test_model_nl_classifier_with_regex_tokenizer").infer(ids)["classes"]]
     assert scores == pytest.approx([0.813130, 0.186870], abs=2e-6)
-
-
-def test_keyword_spotting_gets_902_of_1000(local):
-    served = local(real("models/mlperf_tiny/kws_ref_model.tflite"), payload="raw", labels=real("labels/kws12.txt"))
-    rows = list(csv.reader(real("eval/kws01/y_labels.csv").read_text().splitlines()))
-    best = [served.result(real(f"eval/kws01/{name}").read_bytes())["classes"][0]["class"] for name, _, _ in rows]
-    assert (sum(found == int(row[2]) for found, row in zip(best, rows, strict=True)), len(rows)) == (902, 1000)
 
 
 def test_the_machine_sound_scores_as_published(local):

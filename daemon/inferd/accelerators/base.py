@@ -31,7 +31,6 @@ class Executor:
 
     optimized = False  # it runs a rewrite of the file, with the same inputs and outputs
     proven = False  # set by the engine after the test run: a failure from then on may be the request's fault
-    spoiled = False  # a failure has lost the state that it held, until `reset`
 
     def reset(self) -> None:
         """Forget all state, as if just loaded."""

@@ -14,13 +14,15 @@ import numpy as np
 from inferd.accelerators import memory
 from inferd.accelerators.base import Accelerator, Array, Executor
 from inferd.core.bundles import Bundle
-from inferd.core.errors import DeviceError, InferenceError, Status, bad_request, model_error
+from inferd.core.errors import DeviceError, InferenceError, bad_request, model_error
 from inferd.core.frames import Open
 from inferd.models.description import EDGETPU_OPERATOR, Description
+from inferd.protocol.requests import over_limit
 
 # Builtin operators whose output size can follow from a value: pad, pad v2, mirror pad, both resizes, sparse to dense,
 # tile, one-hot, fill, range, where, while, scatter, segment sum, broadcast, and the two random ones.
 _GROWING = frozenset({34, 60, 100, 23, 97, 68, 69, 85, 94, 96, 109, 119, 122, 125, 130, 146, 148})
+_TOO_BIG = re.compile(r"overflow|Cannot multiply|too large|bad_alloc|[Ff]ailed to allocate|[Oo]ut of memory")
 _VIEW_FROM = 4096  # values; a smaller output is quicker to copy than to view
 _KEEP_BYTES = 16 << 20  # an interpreter that has grown by more is rebuilt, to give the memory back
 
@@ -73,7 +75,6 @@ class InterpreterExecutor(Executor):
         return interpreter
 
     def reset(self) -> None:
-        self.spoiled = False
         if self.file.resources:  # which `reset_all_variables` misses
             self.interpreter = None
         elif self.interpreter is not None:
@@ -147,7 +148,7 @@ class InterpreterExecutor(Executor):
         return [np.asarray(outputs[name]) for name in signature.outputs]
 
     def _failure(self, error: Exception) -> Exception:
-        self.interpreter, self.spoiled = None, self.file.stateful
+        self.interpreter = None
         said = str(error).replace(self.source.path, self.source.name)
         return _missing_operator(said, self.source.name, self.file) or self.owner.failure(
             RuntimeError(said), self.source.name
@@ -184,17 +185,6 @@ class InterpreterAccelerator(Accelerator):
 
     def collect(self) -> list[Array]:
         return self._outputs.pop()
-
-
-_TOO_BIG = re.compile(r"overflow|Cannot multiply|too large|bad_alloc|[Ff]ailed to allocate|[Oo]ut of memory")
-
-
-def over_limit(limit_bytes: float) -> InferenceError:
-    return InferenceError(
-        Status.OUT_OF_MEMORY,
-        f"this request needs more than {limit_bytes / 2**20:g} MB for its tensors. "
-        "Send a smaller one, or raise `limits.max_tensor_mb`.",
-    )
 
 
 _errno_location = ctypes.CDLL(None).__errno_location

@@ -11,6 +11,8 @@ from inferd.tasks.base import MAX_RUNS, Array
 
 def batch_size(inputs: Sequence[Array], tensors: Sequence[TensorInfo], resizable: bool) -> tuple[int, bool]:
     """The batch that the inputs agree on, and whether it must be run row by row."""
+    if len(inputs) == 1 and inputs[0].shape[:1] == (1,):
+        return 1, False
     axes = [(tensor, len(values)) for values, tensor in zip(inputs, tensors, strict=True) if tensor.shape]
     by_row = any(
         size > 1 and (tensor.shape[0] == 1 or (tensor.shape[0] < 0 and not resizable)) for tensor, size in axes

@@ -13,7 +13,7 @@ from inferd.core.frames import Done, Modelled, Run
 from inferd.core.jobs import Form, Payload
 from inferd.engine.describing import describe_bundle
 from inferd.engine.model import Model, Plan
-from inferd.engine.results import ResultEncoder
+from inferd.engine.results import to_binary, to_json, to_msgpack
 from inferd.engine.sessions import Session
 from inferd.protocol.requests import Request, read_request
 from inferd.tasks.base import Result
@@ -41,8 +41,7 @@ class Engine:
         self.accelerator = accelerator
         self.models: dict[str, Model] = {}
         self._sessions: dict[int, Session] = {}
-        limit = accelerator.setup.limits.max_tensor_mb * 2**20
-        self._json, self._msgpack = (ResultEncoder(packed or binary, binary, limit).encode for packed in (False, True))
+        self._json, self._msgpack = (to_binary, to_binary) if binary else (to_json, to_msgpack)
         self._cpu_s = process_time()
 
     def describe(self, bundle: Bundle) -> Modelled:

@@ -1,5 +1,6 @@
 """A loaded model: a request to its runs, the runs to outputs, and outputs to a result."""
 
+import math
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,14 +11,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from inferd.accelerators.base import Accelerator, Executor
-from inferd.accelerators.runtime import over_limit
 from inferd.core.bundles import Bundle
 from inferd.core.errors import bad_request, model_error, too_large
 from inferd.core.model_info import TensorInfo
 from inferd.engine import batches
 from inferd.engine.describing import Described, read_files, reference
 from inferd.models.description import Description, Tensor, from_tensors
-from inferd.protocol.requests import Request
+from inferd.protocol.requests import Request, over_limit
 from inferd.tasks.base import Array, Result
 from inferd.tasks.layout import View
 from inferd.tasks.tensors import Tensors
@@ -77,6 +77,7 @@ class Model:
         self.stateful = self.info.stateful
         self._zeros = {place: _filled(file.inputs[place], 0) for place in self.layout.state}
         self._all_shown = len(self.layout.open_outputs) == len(file.outputs)
+        self._raw = _usual_raw(self.layout.main) if self.task.runs_model and not self.task.sees_input else None
         self._lends = self.task.takes == "picture" and self.layout.open_inputs == [0]
 
     def new_executor(self) -> Executor:
@@ -101,6 +102,8 @@ class Model:
 
     def plan(self, request: Request, lend: bool) -> Plan:
         """For a request outside any session. Without `lend` it touches no executor, and any thread may call it."""
+        if request.raw is not None and self._raw and len(request.raw) == self._raw[0]:
+            return Plan([[np.ndarray(self._raw[1], self._raw[2], request.raw)]])
         if request.reset or not request.invoke:
             raise bad_request(
                 "`invoke`, `reset`, `open` and `close` belong to a session. Add `session`, or leave them out."
@@ -108,8 +111,6 @@ class Model:
         if not self.task.runs_model:
             return Plan([])
         view = self.view(request)
-        if request.raw is not None and not self.task.sees_input:
-            return Plan([[from_raw(request.raw, self._only_input(view))]])
         if request.picture is not None:
             buffer = self.shared.executor.lend() if lend and self._lends else None
             if buffer is not None:
@@ -227,6 +228,13 @@ class Model:
         if plan.warnings:
             result["warnings"] = [*result.get("warnings", ()), *plan.warnings]
         return result
+
+
+def _usual_raw(view: View) -> tuple[int, tuple[int, ...], np.dtype[Any]] | None:
+    """The size in bytes, shape and type of a raw payload that can go in just as it comes."""
+    if len(view.inputs.ports) != 1 or (tensor := view.inputs.ports[0].tensor).dtype in ("string", "bool"):
+        return None
+    return math.prod(tensor.shape) * DTYPES[tensor.dtype].itemsize, tensor.shape, DTYPES[tensor.dtype]
 
 
 def _filled(tensor: Tensor, steps: int) -> Array:

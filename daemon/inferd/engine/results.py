@@ -1,46 +1,45 @@
 """A task's result as bytes. Arrays become flat lists, and in JSON anything not finite becomes null."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from inferd.accelerators.runtime import over_limit
-from inferd.tasks.base import Array, Result
+from inferd.tasks.base import Array
 
 _CHUNK = 1 << 16  # values; they are Python objects only this many at a time
-_BYTES_A_VALUE = 16  # what a listed value counts for against the limit
 
 
-class ResultEncoder:
-    def __init__(self, packed: bool, binary: bool, limit_bytes: float) -> None:
-        self._packed, self._binary, self._limit, self._listed = packed, binary, limit_bytes, 0
-        self._format = msgspec.msgpack if packed else msgspec.json
-        self._encode = self._format.Encoder(enc_hook=self._plain).encode
+def _chunks(values: Array) -> Iterator[list[Any]]:
+    flat = values.ravel()
+    return (flat[start : start + _CHUNK].tolist() for start in range(0, flat.size, _CHUNK))
 
-    def encode(self, result: Result) -> bytes:
-        self._listed = 0
-        encoded: bytes = self._encode(result)
-        return encoded
 
-    def _plain(self, value: Any) -> Any:
-        if isinstance(value, np.generic):
-            return value.item()
-        if self._binary and value.dtype != object:
-            return value.tobytes()
-        self._listed += value.size
-        if self._listed * _BYTES_A_VALUE > self._limit:
-            raise over_limit(self._limit)
-        flat = value.ravel()
-        return flat.tolist() if flat.size <= _CHUNK else self._long_list(flat)
+def _listed(values: Any) -> Any:
+    return values.ravel().tolist() if isinstance(values, np.ndarray) else values.item()
 
-    def _long_list(self, flat: Array) -> msgspec.Raw:
-        chunks = (flat[start : start + _CHUNK].tolist() for start in range(0, flat.size, _CHUNK))
-        if not self._packed:
-            return msgspec.Raw(b"[%b]" % b",".join(msgspec.json.encode(chunk)[1:-1] for chunk in chunks))
-        # Each chunk loses its own array header, whose size goes by its length.
-        parts = (
-            msgspec.msgpack.encode(chunk)[1 if len(chunk) < 16 else 3 if len(chunk) < 65536 else 5 :]
-            for chunk in chunks
-        )
-        return msgspec.Raw(b"".join([b"\xdd", flat.size.to_bytes(4), *parts]))
+
+def _in_json(values: Any) -> Any:
+    if values.size <= _CHUNK:
+        return _listed(values)
+    return msgspec.Raw(b"[%b]" % b",".join(msgspec.json.encode(chunk)[1:-1] for chunk in _chunks(values)))
+
+
+def _in_msgpack(values: Any) -> Any:
+    if values.size <= _CHUNK:
+        return _listed(values)
+    parts = [b"\xdd", values.size.to_bytes(4)]
+    for chunk in _chunks(values):
+        header = 1 if len(chunk) < 16 else 3 if len(chunk) < 65536 else 5
+        parts.append(msgspec.msgpack.encode(chunk)[header:])
+    return msgspec.Raw(b"".join(parts))
+
+
+def _as_bytes(values: Any) -> Any:
+    return values.tobytes() if isinstance(values, np.ndarray) and values.dtype != object else _listed(values)
+
+
+to_json = msgspec.json.Encoder(enc_hook=_in_json).encode
+to_msgpack = msgspec.msgpack.Encoder(enc_hook=_in_msgpack).encode
+to_binary = msgspec.msgpack.Encoder(enc_hook=_as_bytes).encode  # MessagePack whose arrays are their own bytes

@@ -20,6 +20,7 @@ class Session:
         self._state = State(model.new_executor() if model.holds_state else model.shared.executor)
         self._state.executor.proven = True
         self._inputs: dict[str | None, dict[int, Conformed]] = {}  # by signature
+        self._lost = False
         self._geometry: Any = None  # of the picture that is the current input
         self._last: tuple[Plan, list[Array]] | None = None
 
@@ -30,7 +31,7 @@ class Session:
     def plan(self, request: Request) -> Plan | None:
         """Take in a request's inputs and its reset. None if it is not to be run."""
         model = self.model
-        if self._state.executor.spoiled and not request.reset:
+        if self._lost and not request.reset:
             raise InferenceError(
                 Status.UNKNOWN_SESSION, "this session lost its state when a run failed. Reset it, or open a new one."
             )
@@ -60,12 +61,15 @@ class Session:
         self._inputs[view.signature], self._geometry = inputs, geometry
         if request.reset:
             model.clean(self._state)
-            self._last = None
+            self._last, self._lost = None, False
         return plan
 
     def execute(self, plan: Plan) -> list[Array]:
         self._last = None
+        # Should this fail, so may state inside the runtime; and several runs may stop half way.
+        self._lost = self.model.holds_state or (self.model.stateful and not isinstance(plan.runs, list))
         outputs = [values.copy() for values in self.model.execute(self._state, plan)]
+        self._lost = False
         self._last = Plan([], signature=plan.signature), outputs
         return outputs
 

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from inferd.core.errors import bad_request, excerpt, too_large
+from inferd.core.errors import InferenceError, Status, bad_request, excerpt, too_large
 from inferd.core.jobs import Form, Frame, Options, Payload
 from inferd.protocol.routing import Routing
 
@@ -85,6 +85,8 @@ class _Tensor(Struct, forbid_unknown_fields=True):
 
 
 _Inputs = Annotated[list[Raw], Meta(max_length=MAX_TENSORS)] | Annotated[dict[str, Raw], Meta(max_length=MAX_TENSORS)]
+# Classes stand for the unions wherever a decoder is looked up, because a union is slow to hash.
+_UNIONS: dict[type, Any] = {float: int | float | bool, dict: _Inputs}
 _OPTION_KEYS = ("threshold", "max_results", "classes", "iou", "sigma")
 _JSON_OPENING = re.compile(rb"[\[ \t\r\n]*")
 _DATA_URL = re.compile(rb"\s*data:[^,]{0,200},")
@@ -114,6 +116,14 @@ def read_request(form: Form, payload: Payload, options: Options | None = None) -
     return reader.request(payload, options)
 
 
+def over_limit(limit_bytes: float) -> InferenceError:
+    return InferenceError(
+        Status.OUT_OF_MEMORY,
+        f"this request needs more than {limit_bytes / 2**20:g} MB for its tensors. "
+        "Send a smaller one, or raise `limits.max_tensor_mb`.",
+    )
+
+
 def _is_wav(file: Payload) -> bool:
     return file[8:12] == b"WAVE"
 
@@ -130,12 +140,10 @@ def nearest(word: str, known: "list[str] | tuple[str, ...]") -> str:
 @lru_cache(maxsize=128)
 def _decoder(packed: bool, kind: Any, lengths: tuple[int | None, ...] = ()) -> Any:
     """Decodes `kind` inside one list for each of `lengths`, where None is any length."""
+    kind = _UNIONS.get(kind, kind)
     for length in reversed(lengths):
         kind = list[kind] if length is None else Annotated[list[kind], Meta(min_length=length, max_length=length)]
     return (msgspec.msgpack if packed else msgspec.json).Decoder(kind).decode
-
-
-_Number = int | float | bool
 
 
 class _Reader:
@@ -175,16 +183,16 @@ class _Reader:
         if len(lengths) > MAX_AXES:
             raise bad_request(f"{what} is nested more than {MAX_AXES} deep. A tensor has at most {MAX_AXES} axes.")
         if not (self._packed and self._large):
-            return Listed(self._decode(data, what, leaf, (None,) * len(lengths)), len(lengths), leaf is not _Number)
+            return Listed(self._decode(data, what, leaf, (None,) * len(lengths)), len(lengths), leaf is not float)
         values = 1
         for length in lengths:
             self._count(0, values)
             values *= length or 0
         self._count(values, 0)
-        return Listed(self._decode(data, what, leaf, tuple(lengths)), len(lengths), leaf is not _Number)
+        return Listed(self._decode(data, what, leaf, tuple(lengths)), len(lengths), leaf is not float)
 
     def _inputs(self, data: Raw) -> list[Given] | dict[str, Given]:
-        inputs = self._decode(data, "`inputs`", _Inputs)
+        inputs = self._decode(data, "`inputs`", dict)
         if isinstance(inputs, list):
             return [self._tensor(value, f"input {position}") for position, value in enumerate(inputs)]
         return {name: self._tensor(value, f"input {excerpt(name)}") for name, value in inputs.items()}
@@ -241,7 +249,7 @@ def _json_opening(data: memoryview) -> tuple[list[int | None], Any]:
     opening = _JSON_OPENING.match(data)
     assert opening is not None
     depth = min(opening[0].count(b"["), MAX_AXES + 1)
-    return [None] * depth, str if bytes(data[opening.end() : opening.end() + 1]) == b'"' else _Number
+    return [None] * depth, str if bytes(data[opening.end() : opening.end() + 1]) == b'"' else float
 
 
 def _msgpack_opening(data: memoryview) -> tuple[list[int | None], Any]:
@@ -258,7 +266,7 @@ def _msgpack_opening(data: memoryview) -> tuple[list[int | None], Any]:
             lengths.append(int.from_bytes(data[at + 1 : end]))
             at = end
         else:
-            return lengths, str if code in _MSGPACK_TEXT else bytes if code in _MSGPACK_BYTES else _Number
+            return lengths, str if code in _MSGPACK_TEXT else bytes if code in _MSGPACK_BYTES else float
         if not lengths[-1]:
             break
-    return lengths, _Number
+    return lengths, float

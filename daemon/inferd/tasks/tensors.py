@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from inferd.protocol.requests import Request
+from inferd.protocol.requests import Request, over_limit
 from inferd.tasks.base import Array, Result, Subject, Task
 from inferd.tasks.layout import Layout, Port
 from inferd.tasks.values import DTYPES, dequantize, quantize
+
+_BYTES_A_VALUE = 16  # what a value in a reply counts for against the limit
 
 
 class Tensors(Task):
@@ -18,6 +20,7 @@ class Tensors(Task):
     def __init__(self, subject: Subject) -> None:
         super().__init__(subject)
         self._layout = Layout(subject.file, subject.bundle.spec)
+        self._limit = subject.limits.max_tensor_mb * 2**20
 
     def prepare(self, request: Request, buffer: Array) -> Any:
         if self._pictures is None:
@@ -37,23 +40,25 @@ class Tensors(Task):
 
     def finish(self, request: Request, outputs: Sequence[Array], context: Any) -> Result:
         side = self._layout.view(request.signature).outputs
-        if request.outputs is None:
-            wanted = {port.info.name: port for port in side.ports}
-        else:
-            found = ((key, side.find(key)) for key in request.outputs)
-            wanted = {str(key) if key in side.aliases else port.info.name: port for key, port in found}
-        return {
-            "outputs": {name: _shown(port, outputs[port.position], request.dequantize) for name, port in wanted.items()}
-        }
+        ports = side.ports if request.outputs is None else [side.find(key) for key in request.outputs]
+        shown, room = {}, self._limit
+        for at, port in enumerate(ports):
+            values = outputs[port.position]
+            room -= values.size * _BYTES_A_VALUE
+            if room < 0:
+                raise over_limit(self._limit)
+            alias = request.outputs and request.outputs[at] in side.aliases and request.outputs[at]
+            shown[alias or port.info.name] = _shown(port, values, request.dequantize)
+        return {"outputs": shown}
 
 
 def _shown(port: Port, values: Array, real: bool) -> Result:
     dtype, quantization = port.info.dtype, port.info.quantization
     if dtype == "string":
         texts = np.array([text.decode(errors="replace") for text in values.flat], object)
-        return {"dtype": dtype, "shape": list(values.shape), "data": texts.reshape(values.shape)}
+        return {"dtype": dtype, "shape": values.shape, "data": texts.reshape(values.shape)}
     if port.requantized and quantization:
         values, _ = quantize(dequantize(values, port.tensor.quantization), quantization, DTYPES[dtype])
     if real and quantization:
-        return {"dtype": "float32", "shape": list(values.shape), "data": dequantize(values, quantization)}
-    return {"dtype": dtype, "shape": list(values.shape), "data": values.copy()}
+        return {"dtype": "float32", "shape": values.shape, "data": dequantize(values, quantization)}
+    return {"dtype": dtype, "shape": values.shape, "data": values.copy()}

@@ -22,6 +22,7 @@ Shape = tuple[int, ...]
 
 _NUMBERS = "bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 float32 float64"
 DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(name) for name in _NUMBERS.split()} | {"string": np.dtype(object)}
+_FEW = 1024
 
 
 class Conformed(Struct, gc=False):
@@ -47,9 +48,9 @@ def conform(given: Given, tensor: TensorInfo, adapt: Callable[[Array], Array] | 
         return Conformed(np.asarray(values, order="C"))
     if tensor.quantization is None or values.dtype == object:
         return Conformed(cast(values, tensor.dtype, tensor.name))
-    if np.isnan(values).any():
-        raise bad_request(f"input `{tensor.name}` is quantised, and cannot hold NaN. Send numbers.")
     stored, clamped = quantize(values, tensor.quantization, dtype)
+    if clamped and np.isnan(values).any():
+        raise bad_request(f"input `{tensor.name}` is quantised, and cannot hold NaN. Send numbers.")
     return Conformed(stored, values, _saturation(tensor, clamped, values.size) if clamped * 2 > values.size else None)
 
 
@@ -69,21 +70,32 @@ def from_raw(payload: Payload, tensor: TensorInfo) -> Array:
 
 
 def quantize(real: Array, quantization: Quantization, dtype: np.dtype[Any]) -> tuple[Array, int]:
-    """Round to the nearest step and clamp. Also gives how many values were clamped."""
+    """Round to the nearest step and clamp. Also gives how many values were clamped; NaN counts as one."""
     low, high = _bounds(dtype)
     with np.errstate(over="ignore"):
-        steps = np.rint(np.divide(real, quantization.scale, dtype=np.float64)) + quantization.zero_point
-    held = np.fmin(np.fmax(steps, low), high)
-    return np.asarray(held, dtype, order="C"), int(np.count_nonzero(held != steps))
+        steps = np.divide(real.ravel(), quantization.scale, dtype=np.float64)
+    np.rint(steps, out=steps)
+    steps += quantization.zero_point
+    held = np.fmax(steps, low)
+    np.fmin(held, high, out=held)
+    return held.astype(dtype).reshape(real.shape), int(np.count_nonzero(held != steps))
 
 
 def dequantize(stored: Array, quantization: Quantization | None) -> Array:
     if quantization is None:
         return stored
+    if stored.itemsize == 1 and stored.ndim and stored.size <= _FEW:  # one call into numpy rather than three
+        return _levels(quantization.scale, quantization.zero_point, stored.dtype.char).take(stored)
     real = stored.astype(np.float32)
     real -= quantization.zero_point
     real *= quantization.scale
     return real
+
+
+@lru_cache(maxsize=256)
+def _levels(scale: float, zero_point: int, code: str) -> Array:
+    """The real value of each byte. An int8 below zero finds its own by counting from the end."""
+    return dequantize(np.arange(256, dtype=np.uint8).view(code).astype(np.int16), Quantization(scale, zero_point))
 
 
 def cast(values: Array, dtype_name: str, name: str) -> Array:
@@ -92,10 +104,12 @@ def cast(values: Array, dtype_name: str, name: str) -> Array:
     if (values.dtype == object) != (dtype_name == "string"):
         came = "strings" if values.dtype == object else "numbers"
         raise bad_request(f"input `{name}` is {dtype_name}, but {came} came.")
+    if values.dtype == dtype:
+        return np.asarray(values, order="C")
     with np.errstate(all="ignore"):
         stored = values.astype(dtype, order="C")
-        lost = np.isinf(stored) & np.isfinite(values) if dtype.kind == "f" else stored != values
-    if np.any(lost):
+        lost = np.isinf(stored) if dtype.kind == "f" else stored != values
+    if np.count_nonzero(lost) and (lost := lost & np.isfinite(values) if dtype.kind == "f" else lost).any():
         raise bad_request(f"input `{name}` is {dtype_name}, which cannot hold {values[lost].flat[0]}.")
     return stored
 
@@ -158,8 +172,9 @@ def _flat_shape(count: int, wanted: Shape) -> Shape | None:
     """The shape of `count` values that are one row. A single dynamic axis within the row takes up the rest."""
     shape: list[int] = [abs(size) for size in wanted]
     free = [axis for axis, size in enumerate(wanted) if size < 0 and (axis or len(wanted) == 1)]
-    if len(free) == 1 and math.prod(shape):
-        shape[free[0]] = count // math.prod(shape)
+    row: int = math.prod(shape)
+    if len(free) == 1 and row:
+        shape[free[0]] = count // row
     return tuple(shape) if count and math.prod(shape) == count else None
 
 

@@ -57,7 +57,8 @@ class Wav:
         """Full scale is 1."""
         if self._coding == _FLOAT:
             with np.errstate(invalid="ignore"):
-                return np.asarray(np.nan_to_num(np.frombuffer(data, f"<f{self._width}")).clip(-1, 1))
+                samples: Array = np.nan_to_num(np.frombuffer(data, f"<f{self._width}")).clip(-1, 1)
+            return samples
         if self._width == 1:
             levels: Array = _byte_levels(self._coding)[np.frombuffer(data, np.uint8)]
             return levels

@@ -34,7 +34,7 @@ class Channel:
                 if not (count := self._socket.recv_into(self._reader.space())):
                     raise EOFError
                 frames = self._reader.frames(count)
-        except ConnectionError:
+        except OSError:
             raise EOFError from None
         return frames
 
@@ -49,5 +49,5 @@ class Channel:
             self._held.clear()
         try:
             self._socket.sendall(data)
-        except ConnectionError:
+        except OSError:
             raise EOFError from None
