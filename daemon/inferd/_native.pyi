@@ -21,6 +21,7 @@ _Quant = tuple[float, int]
 # - A score counts when it is at least `threshold`. NaN scores, and boxes that are not finite, never count.
 # - With sigma 0, a box goes when its IoU with a better one of its class is above `iou`. With sigma above 0, `iou` plays
 #   no part: the score is multiplied by exp(-IoU² / sigma), and the box goes when that falls below `threshold`.
+#   A negative score is left as it is.
 # - `max_results` 0 is no cap.
 # - `allowed` has one byte a class, zero for a class to leave out; None allows all. Classes past its end are left out.
 _Selection = tuple[float, float, float, int, bytes | None]
@@ -89,7 +90,8 @@ def yolo(
     """Decode and suppress [n, fields], or [fields, n] with `channels_first`.
 
     The fields are cx, cy, w, h, objectness (YOLOv5 only), and a score a class. A row stands for its best allowed
-    class. Boxes are corners in the model's own units, be they fractions or pixels.
+    class, times its objectness, which must reach the threshold by itself too. Boxes are corners in the model's own
+    units, be they fractions or pixels.
     """
 
 def ssd_anchors(
@@ -132,7 +134,7 @@ def argmax(scores: _Buffer, quant: _Quant, mask: _Buffer, threshold: float = 0.5
     """
 
 def segments(mask: _Buffer, width: int, /) -> list[tuple[int, int, tuple[int, int, int, int]]]:
-    """(class, pixels, box) for each class in a uint8 mask, by class. Boxes are in pixels; right and bottom lie outside."""
+    """(class, pixels, box) for each class in a uint8 mask, by class. Boxes are pixel edges."""
 
 def embedding_mean(table: _Buffer, scales: _Buffer, ids: _Buffer, out: _Buffer, /) -> None:
     """Write the mean of (table[id] - 128) * scales[id] to the float32 `out` [size].

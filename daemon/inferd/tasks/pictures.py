@@ -45,7 +45,7 @@ class Geometry:
         return self.point(box[0], box[1]) + self.point(box[2], box[3])
 
     def window(self, width: int, height: int) -> tuple[int, int, int, int]:
-        """The left, top, right and bottom of the picture in a `width` x `height` output: a letterbox without its bars."""
+        """The left, top, right and bottom of the picture in a `width` x `height` output, without any bars."""
         left, right = _span(self.x_scale, self.x_offset, width)
         top, bottom = _span(self.y_scale, self.y_offset, height)
         return left, top, right, bottom

@@ -1,0 +1,19 @@
+/* From a JPEG file to planes that are no larger than a tensor needs. */
+#pragma once
+
+#include "fit.h"
+
+typedef enum { JPEG_DECODED, JPEG_FAULTY, JPEG_TOO_LARGE, JPEG_NO_MEMORY } JpegStatus;
+
+typedef struct {
+    Picture picture; /* in this thread's scratch memory */
+    Plan plan;
+    int width, height; /* as stored */
+    char fault[300];   /* a sentence for the sender */
+} Jpeg;
+
+/* Call once, before any decoding. */
+void jpeg_setup(void);
+
+JpegStatus jpeg_decode(const uint8_t *data, size_t size, int64_t max_pixels, const double crop[4], const Target *target,
+                       Jpeg *jpeg);

@@ -1,0 +1,161 @@
+/* Bindings: pictures into tensors. */
+#include "binding.h"
+#include "jpeg.h"
+
+enum { MAX_TENSOR_SIDE = 16384, MAX_PICTURE_SIDE = 1 << 28 };
+
+static PyObject *picture_error, *picture_too_large;
+
+/* The arguments that every fit ends with. */
+typedef struct {
+    PyObject *given_target, *given_out, *given_crop;
+    Target target;
+    double crop[4];
+} Request;
+
+static bool read_crop(PyObject *given, double crop[4])
+{
+    crop[0] = crop[1] = 0;
+    crop[2] = crop[3] = 1;
+    if (given == Py_None)
+        return true;
+    return PyArg_Parse(given, "(dddd);crop must be four numbers", &crop[0], &crop[1], &crop[2], &crop[3]) &&
+           require(isfinite(crop[0]) && isfinite(crop[1]) && isfinite(crop[2]) && isfinite(crop[3]),
+                   "crop must be finite");
+}
+
+static bool read_request(Loans *loans, Request *request)
+{
+    Target *t = &request->target;
+    int planar, resize;
+    PyObject *given_table;
+    Tensor table, out;
+    if (!PyArg_ParseTuple(request->given_target, "iiipiiO:target", &t->width, &t->height, &t->channels, &planar,
+                          &resize, &t->fill, &given_table) ||
+        !borrow(loans, given_table, "the table", NUMBERS, &table) ||
+        !borrow(loans, request->given_out, "out", NUMBERS | WRITABLE, &out))
+        return false;
+    t->planar = planar;
+    t->resize = resize;
+    t->item_size = out.type == TYPE_FLOAT32 ? 4 : 1;
+    t->table = table.data;
+    t->out = (void *)out.data;
+    return require(t->width > 0 && t->width <= MAX_TENSOR_SIDE && t->height > 0 && t->height <= MAX_TENSOR_SIDE,
+                   "a tensor's sides must be 1 to %d", MAX_TENSOR_SIDE) &&
+           require(t->channels == 1 || t->channels == 3 || t->channels == 4, "a tensor must have 1, 3 or 4 channels") &&
+           require(resize >= RESIZE_STRETCH && resize <= RESIZE_CROP, "resize must be 0, 1 or 2") &&
+           require(t->fill >= 0 && t->fill <= 255, "fill must be 0 to 255") &&
+           require(table.count == (size_t)t->channels * 256, "the table must have 256 values a channel") &&
+           require(out.type == table.type, "out must be of the table's type") &&
+           require(out.count == (size_t)t->width * t->height * t->channels, "out must hold %d x %d x %d values, not %zu",
+                   t->height, t->width, t->channels, out.count) &&
+           read_crop(request->given_crop, request->crop);
+}
+
+static bool check_size(int width, int height)
+{
+    return require(width > 0 && width <= MAX_PICTURE_SIDE && height > 0 && height <= MAX_PICTURE_SIDE,
+                   "a picture cannot be %d x %d", width, height);
+}
+
+static PyObject *placement(const Plan *plan)
+{
+    return Py_BuildValue("iidddd", plan->upright[0], plan->upright[1], plan->scale[0], plan->offset[0], plan->scale[1],
+                         plan->offset[1]);
+}
+
+static PyObject *fit_decoded(Picture picture, int width, int height, int orientation, const Request *request)
+{
+    Plan plan = plan_fit(width, height, orientation, request->crop, &request->target);
+    PyThreadState *thread = PyEval_SaveThread();
+    bool done = fit(&picture, &plan, &request->target);
+    PyEval_RestoreThread(thread);
+    return done ? placement(&plan) : PyErr_NoMemory();
+}
+
+static PyObject *py_fit_jpeg(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Loans loans = {0};
+    Request request;
+    PyObject *given;
+    Tensor file;
+    long long max_pixels;
+    if (!PyArg_ParseTuple(args, "OO!OOL:fit_jpeg", &given, &PyTuple_Type, &request.given_target, &request.given_out,
+                          &request.given_crop, &max_pixels) ||
+        !borrow(&loans, given, "jpeg", UINT8, &file) || !read_request(&loans, &request))
+        return finish(&loans, NULL);
+
+    Jpeg jpeg;
+    PyThreadState *thread = PyEval_SaveThread();
+    JpegStatus status = jpeg_decode(file.data, file.count, max_pixels, request.crop, &request.target, &jpeg);
+    if (status == JPEG_DECODED && !fit(&jpeg.picture, &jpeg.plan, &request.target))
+        status = JPEG_NO_MEMORY;
+    PyEval_RestoreThread(thread);
+
+    if (status == JPEG_FAULTY) {
+        PyErr_SetString(picture_error, jpeg.fault);
+    } else if (status == JPEG_TOO_LARGE) {
+        PyObject *size = Py_BuildValue("ii", jpeg.width, jpeg.height);
+        if (size)
+            PyErr_SetObject(picture_too_large, size);
+        Py_XDECREF(size);
+    } else if (status == JPEG_NO_MEMORY) {
+        PyErr_NoMemory();
+    }
+    return finish(&loans, status == JPEG_DECODED ? placement(&jpeg.plan) : NULL);
+}
+
+static PyObject *py_fit_pixels(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Loans loans = {0};
+    Request request;
+    PyObject *given;
+    Tensor pixels;
+    int width, height, channels, orientation;
+    if (!PyArg_ParseTuple(args, "OiiiiO!OO:fit_pixels", &given, &width, &height, &channels, &orientation, &PyTuple_Type,
+                          &request.given_target, &request.given_out, &request.given_crop) ||
+        !borrow(&loans, given, "pixels", UINT8, &pixels) || !read_request(&loans, &request) ||
+        !check_size(width, height) || !require(channels == 1 || channels == 3, "pixels must have 1 or 3 channels") ||
+        !require(orientation >= 1 && orientation <= 8, "orientation must be 1 to 8") ||
+        !require(pixels.count == (size_t)width * height * channels, "pixels must hold %d x %d x %d bytes", height, width,
+                 channels))
+        return finish(&loans, NULL);
+    Picture picture = packed_picture(pixels.data, width, channels);
+    return finish(&loans, fit_decoded(picture, width, height, orientation, &request));
+}
+
+static PyObject *py_fit_frame(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Loans loans = {0};
+    Request request;
+    PyObject *given;
+    Tensor planes;
+    int width, height, full_range, bt709;
+    if (!PyArg_ParseTuple(args, "OiippO!OO:fit_frame", &given, &width, &height, &full_range, &bt709, &PyTuple_Type,
+                          &request.given_target, &request.given_out, &request.given_crop) ||
+        !borrow(&loans, given, "planes", UINT8, &planes) || !read_request(&loans, &request) ||
+        !check_size(width, height) ||
+        !require(planes.count >= (size_t)width * height + 2 * (size_t)((width + 1) / 2) * ((height + 1) / 2),
+                 "planes are too short for %d x %d", width, height))
+        return finish(&loans, NULL);
+    Picture picture = frame_picture(planes.data, width, height, full_range, bt709);
+    return finish(&loans, fit_decoded(picture, width, height, 1, &request));
+}
+
+int add_pictures(PyObject *module)
+{
+    static PyMethodDef functions[] = {
+        {"fit_jpeg", py_fit_jpeg, METH_VARARGS, NULL},
+        {"fit_pixels", py_fit_pixels, METH_VARARGS, NULL},
+        {"fit_frame", py_fit_frame, METH_VARARGS, NULL},
+        {0},
+    };
+    jpeg_setup();
+    picture_error = PyErr_NewException("inferd._native.PictureError", PyExc_ValueError, NULL);
+    if (PyModule_AddObjectRef(module, "PictureError", picture_error) < 0)
+        return -1;
+    picture_too_large = PyErr_NewException("inferd._native.PictureTooLarge", picture_error, NULL);
+    if (PyModule_AddObjectRef(module, "PictureTooLarge", picture_too_large) < 0)
+        return -1;
+    return PyModule_AddFunctions(module, functions);
+}
