@@ -87,7 +87,8 @@ class InterpreterExecutor(Executor):
         return view
 
     def run(self, inputs: Sequence[Array | None], signature: str | None) -> list[Array]:
-        interpreter = self.interpreter or self.build()
+        if self.interpreter is None:
+            self.build()
         shapes = self._usual
         if self._resizable and inputs[0] is not None:
             shapes = [values.shape for values in inputs if values is not None]
@@ -95,6 +96,7 @@ class InterpreterExecutor(Executor):
             return self._run_bounded(inputs, shapes, signature)
         try:
             self._invoke(inputs)
+            interpreter = self.interpreter
             return [interpreter.tensor(at)() if view else interpreter.get_tensor(at) for at, view in self._outputs]
         except (RuntimeError, ValueError) as error:
             raise self._failure(error) from None

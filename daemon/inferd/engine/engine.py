@@ -164,6 +164,8 @@ class Engine:
             log.error("a fault in inferd", exc_info=error)
             status, sentence = Status.MODEL_ERROR, f"inferd failed on this model: {error!r:.300}. Please report it."
         error.__traceback__ = error.__context__ = None  # their frames may hold views of the runtime's memory
+        if status == Status.OUT_OF_MEMORY:
+            memory.release()
         return Done(str(status), sentence.encode(errors="replace").decode(), cpu_ms=self.cpu_ms()), b""
 
     def cpu_ms(self) -> float:

@@ -65,8 +65,8 @@ class Wav:
         if self._width == 3:
             wide = np.zeros((len(data) // 3, 4), np.uint8)
             wide[:, 1:] = np.frombuffer(data, np.uint8).reshape(-1, 3)
-            return wide.view("<i4").astype(np.float32) / 2**31
-        return np.frombuffer(data, f"<i{self._width}").astype(np.float32) / (1 << 8 * self._width - 1)
+            return np.asarray(wide.view("<i4") / 2**31, np.float32)
+        return np.asarray(np.frombuffer(data, f"<i{self._width}") / (1 << 8 * self._width - 1), np.float32)
 
 
 def _chunks(file: memoryview) -> tuple[memoryview, memoryview]:
