@@ -55,7 +55,7 @@ def listed_labels(names: Sequence[str]) -> list[Reading]:
 
 
 def fit_labels(readings: list[Reading], source: str, classes: int | None, background: bool | None = None) -> Labels:
-    """Labels by class. `classes` is None when the model does not say; `background` tells whether its class 0 is that."""
+    """Labels by class. `classes` is None when the model does not say; `background` is whether class 0 is that."""
     if not readings[0].names:
         raise model_error(f"{source} holds no labels; write one a line, or leave `labels` out")
     if classes is None and len(readings) > 1:

@@ -16,7 +16,7 @@ _LABEL_FILES = (2, 3)  # labels along an axis, and labels of values
 
 def tensor_metadata(data: memoryview) -> tuple[list[TensorMetadata], list[TensorMetadata]]:
     """The metadata of the inputs and of the outputs, each in the interpreter's order."""
-    if data[4:8] != b"M001":
+    if bytes(data[4:8]) != b"M001":
         return [], []
     for subgraph in Table.root(data).tables(3):
         return [_tensor(table) for table in subgraph.tables(2)], [_tensor(table) for table in subgraph.tables(3)]

@@ -21,8 +21,8 @@ def choose_task(subject: Subject) -> str:
     inputs, outputs = tensors_of(subject)
     spec, model = subject.bundle.spec, subject.file
     if not inputs:
-        return "embedding_table" if model and model.constants else "tensors"
-    labelled = spec.labels is not None or (model is not None and packed_labels(model) is not None)
+        return "embedding_table" if model.constants else "tensors"
+    labelled = spec.labels is not None or packed_labels(model) is not None
     task = None
     if takes_pictures(subject, inputs[0]):
         task = _picture_task(subject, inputs, outputs, labelled)

@@ -23,7 +23,7 @@ def find_layout(subject: Subject) -> Layout | None:
     canvas = canvas_of(inputs[0]) if inputs else None
     if canvas is None:
         return None
-    if subject.file and (task := ultralytics_task(subject.file)) not in (None, "detect", "classify"):
+    if (task := ultralytics_task(subject.file)) not in (None, "detect", "classify"):
         raise model_error(f"this is a YOLO {task} model, and inferd decodes only YOLO's boxes; use `task: tensors`")
     layout = post_processed(inputs[0], outputs) or raw_anchors(outputs) or blazeface(canvas, outputs)
     if layout is None:
@@ -52,7 +52,7 @@ class Detect(PictureTask):
             box = placed(corners, geometry)
             if box[0] >= box[2] or box[1] >= box[3]:
                 continue  # nothing of it is in the picture
-            detection = {"class": number, "label": label(number), "score": round(score, 4), "box": box}
+            detection: Result = {"class": number, "label": label(number), "score": round(score, 4), "box": box}
             if names:
                 spots = (geometry.point(x, y) for x, y in points)
                 detection["keypoints"] = [

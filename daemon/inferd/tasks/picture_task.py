@@ -41,8 +41,7 @@ UNKNOWN_FAMILY = Family()
 def tensors_of(subject: Subject) -> tuple[list[Tensor], list[Tensor]]:
     """The subject's inputs and outputs, with all that the model's file says of each."""
     bare = from_tensors(subject.inputs, subject.outputs)
-    file = subject.file or bare
-    return _noted(bare.inputs, file.inputs), _noted(bare.outputs, file.outputs)
+    return _noted(bare.inputs, subject.file.inputs), _noted(bare.outputs, subject.file.outputs)
 
 
 def _noted(tensors: Sequence[Tensor], in_file: Sequence[Tensor]) -> list[Tensor]:

@@ -29,7 +29,7 @@ def find_labels(subject: Subject) -> tuple[list[Reading], str] | None:
         return listed_labels(bundle.spec.labels), "`labels`"
     if file := bundle.files.get("labels"):
         return parse_labels(read_model(file.path), file.name), file.name
-    if model and (name := packed_labels(model)):
+    if name := packed_labels(model):
         source = f"the model's packed {name}"
         return parse_labels(model.packed[name], source), source
     return None

@@ -1,0 +1,197 @@
+"""Draws a result on its picture, for `--draw` and for snapshots."""
+
+import colorsys
+import functools
+import io
+import unicodedata
+from base64 import b64decode
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
+
+Colour = tuple[int, int, int]
+Point = tuple[float, float]
+Rectangle = tuple[float, float, float, float]
+Item = Mapping[str, Any]
+
+_WHITE, _INK = (255, 255, 255), (16, 18, 24)
+_ZONE = (255, 214, 64)
+_SIDES = {"left": (64, 200, 255), "right": (255, 150, 50)}
+_LIMBS = (("shoulder", "elbow"), ("elbow", "wrist"), ("shoulder", "hip"), ("hip", "knee"), ("knee", "ankle"))
+_BONES = (
+    *((f"{side}_{near}", f"{side}_{far}") for side in _SIDES for near, far in (*_LIMBS, ("eye", "ear"))),
+    *(("nose", f"{side}_eye") for side in _SIDES),
+    ("left_shoulder", "right_shoulder"),
+    ("left_hip", "right_hip"),
+)
+_VISIBLE = 0.2  # a keypoint that scores less is a guess
+_MOST_ROWS = 8
+_LONGEST_NAME = 40
+
+
+def annotate(
+    image: Image.Image, result: Item, zones: Mapping[str, Sequence[Sequence[float]]] | None = None
+) -> Image.Image:
+    """An RGB copy of the upright `image`, with all that can be drawn of a reply or a task's result.
+
+    `zones` maps names to polygons, in fractions of the picture.
+    """
+    sheet = _Sheet(image)
+    segments = [segment for segment in result.get("segments", ()) if not _is_background(segment)]
+    if "mask" in result:
+        sheet.mask(result["mask"], [segment["class"] for segment in segments])
+    for polygon in (zones or {}).values():
+        sheet.zone(polygon)
+    _draw_shapes(sheet, result)
+    for detection in result.get("detections", ()):
+        box = sheet.rectangle(detection["box"])
+        sheet.tag(_caption(detection), box[:2], _colour(detection["class"]))
+    for name, polygon in (zones or {}).items():
+        sheet.tag(name, min((sheet.point(*corner) for corner in polygon), key=sum), _ZONE)
+    rows = [(item, item["score"]) for item in result.get("classes", ())]
+    sheet.legend(rows + [(segment, segment["fraction"]) for segment in segments])
+    return sheet.image
+
+
+def _draw_shapes(sheet: "_Sheet", result: Item) -> None:
+    for detection in reversed(result.get("detections", ())):  # the best on top
+        colour = _colour(detection["class"])
+        sheet.box(detection["box"], colour)
+        for keypoint in detection.get("keypoints", ()):
+            sheet.dot(keypoint, colour)
+        _draw_shapes(sheet, detection.get("then") or {})
+    for pose in result.get("poses", ()):
+        seen = {keypoint["name"]: keypoint for keypoint in pose["keypoints"] if keypoint["score"] >= _VISIBLE}
+        for start, end in _BONES:
+            if start in seen and end in seen:
+                sheet.bone(seen[start], seen[end], _side(start) if _side(start) == _side(end) else _WHITE)
+        for name, keypoint in seen.items():
+            sheet.dot(keypoint, _side(name))
+
+
+def _side(name: str) -> Colour:
+    return _SIDES.get(name.partition("_")[0], _WHITE)
+
+
+def _is_background(segment: Item) -> bool:
+    return segment["class"] == 0 and (segment.get("label") or "background").strip("_").lower() == "background"
+
+
+def _colour(number: int) -> Colour:
+    """Steps of the golden ratio keep neighbouring classes far apart in hue."""
+    red, green, blue = colorsys.hsv_to_rgb((0.42 + number * 0.618034) % 1, 0.62, 1.0)
+    return round(red * 255), round(green * 255), round(blue * 255)
+
+
+def _name(item: Item) -> str:
+    name = str(item.get("label") or f"class {item['class']}").partition(", ")[0]
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
+
+
+def _caption(detection: Item) -> str:
+    caption = f"{_name(detection)} {_percent(detection['score'])}"
+    then = detection.get("then") or {}
+    answers = then.get("classes") or then.get("detections")
+    return f"{caption} > {_caption(answers[0])}" if answers else caption
+
+
+def _percent(score: float | None) -> str:
+    if score is None:
+        return ""
+    return f"{score:.0%}" if 0 <= score <= 1 else f"{score:.3g}"
+
+
+def _printable(text: str) -> str:
+    """One line, without accents, which Pillow's own font lacks."""
+    return "".join(c for c in unicodedata.normalize("NFKD", " ".join(text.split())) if not unicodedata.combining(c))
+
+
+@functools.lru_cache(maxsize=8)
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)
+
+
+class _Sheet:
+    """A picture being drawn on. Lines and letters grow with it."""
+
+    def __init__(self, image: Image.Image) -> None:
+        if image.mode.startswith("I"):  # 16 bits, which a plain conversion would clip to white
+            image = image.convert("I").point(lambda level: level / 257)
+        self.image = image.convert("RGB")
+        self._draw = ImageDraw.Draw(self.image, "RGBA")
+        side = (image.width + image.height) / 2
+        self._line = max(2, round(side / 320))
+        self._size = max(11, round(side / 52))
+        self._font = _font(self._size)
+        self._pad = self._size // 3
+        self._tags: list[Rectangle] = []
+
+    def point(self, x: float, y: float) -> Point:
+        return round(x * (self.image.width - 1)), round(y * (self.image.height - 1))
+
+    def rectangle(self, box: Sequence[float]) -> Rectangle:
+        return self.point(box[0], box[1]) + self.point(box[2], box[3])
+
+    def box(self, box: Sequence[float], colour: Colour) -> None:
+        self._draw.rectangle(self.rectangle(box), None, (*_INK, 110), self._line + 1)
+        self._draw.rectangle(self.rectangle(box), None, colour, self._line)
+
+    def dot(self, keypoint: Item, colour: Colour) -> None:
+        (x, y), radius = self.point(keypoint["x"], keypoint["y"]), self._line + 2
+        self._draw.ellipse((x - radius, y - radius, x + radius, y + radius), colour, _INK)
+
+    def bone(self, start: Item, end: Item, colour: Colour) -> None:
+        ends = [self.point(keypoint["x"], keypoint["y"]) for keypoint in (start, end)]
+        self._draw.line(ends, (*_INK, 110), self._line + 3)
+        self._draw.line(ends, colour, self._line + 1)
+
+    def zone(self, polygon: Sequence[Sequence[float]]) -> None:
+        corners = [self.point(*corner) for corner in polygon]
+        self._draw.polygon(corners, (*_ZONE, 36))
+        self._draw.line([*corners, corners[0]], (*_ZONE, 220), max(1, self._line - 1), "curve")
+
+    def mask(self, png: bytes | str, numbers: Sequence[int]) -> None:
+        with Image.open(io.BytesIO(b64decode(png) if isinstance(png, str) else png), formats=["PNG"]) as classes:
+            for number in numbers:
+                area = classes.point([255 * (level == number) for level in range(256)])
+                inner = area.filter(ImageFilter.MinFilter(3))
+                # Translucent within, solid along the edge.
+                cover = ImageChops.subtract(area, inner.point(lambda level: level * 0.55))
+                self.image.paste(_colour(number), mask=cover.resize(self.image.size, Image.Resampling.BILINEAR))
+
+    def tag(self, text: str, corner: Point, colour: Colour) -> None:
+        """A caption above `corner`; or below it, where the picture's edge or another caption is in the way."""
+        text = _printable(text)
+        width, height = self._font.getlength(text) + 2 * self._pad, self._size + self._pad + 1
+        left = max(0, min(corner[0], self.image.width - width))
+        tops = [top for step in range(-1, 4) if 0 <= (top := corner[1] + step * height) <= self.image.height - height]
+        places = [(left, top, left + width, top + height) for top in tops or [0]]
+        place = next((place for place in places if not any(_overlap(place, tag) for tag in self._tags)), places[0])
+        self._tags.append(place)
+        self._draw.rectangle(place, colour)
+        self._draw.text((left + self._pad, place[1] + height / 2), text, _INK, self._font, "lm")
+
+    def legend(self, rows: Sequence[tuple[Item, float | None]]) -> None:
+        """A panel in the corner: a name, a bar and a figure for each row."""
+        rows = rows[:_MOST_ROWS]
+        if not rows:
+            return
+        names = [_printable(_name(item)) for item, _ in rows]
+        margin, step = 2 * self._pad, round(self._size * 1.75)
+        width = max(map(self._font.getlength, names)) + 4 * self._size
+        left, right = 2 * margin, 2 * margin + width
+        panel = (margin, margin, right + margin, 3 * margin + step * len(rows) - self._pad)
+        self._draw.rounded_rectangle(panel, self._pad, (*_INK, 200))
+        for place, (name, (item, share)) in enumerate(zip(names, rows, strict=True)):
+            middle = 2 * margin + place * step + self._size / 2
+            self._draw.text((left, middle), name, _WHITE, self._font, "lm")
+            self._draw.text((right, middle), _percent(share), _WHITE, self._font, "rm")
+            bar = middle + self._size * 0.8
+            self._draw.line((left, bar, right, bar), (*_WHITE, 50), self._line)
+            filled = width * min(1, max(0, share or 0))
+            self._draw.line((left, bar, left + filled, bar), _colour(item["class"]), self._line)
+
+
+def _overlap(one: Rectangle, other: Rectangle) -> bool:
+    return one[0] < other[2] and other[0] < one[2] and one[1] < other[3] and other[1] < one[3]
