@@ -49,7 +49,7 @@ Code huffman_long_code(const Huffman *table, uint64_t window);
 /* Copies a scan up to the marker that ends it, without its stuffed zeros. Restart markers stay. Returns the length. */
 size_t unstuff(const uint8_t *scan, size_t size, uint8_t *out);
 
-/* Unread bits lie at the top of `window`. At least 25 are there between codes, so a look-up need not wait for a refill. */
+/* Unread bits lie at the top of `window`. Any code leaves at least 25, so no look-up waits for a refill. */
 typedef struct {
     uint64_t window;
     const uint8_t *next;

@@ -15,6 +15,7 @@ static const float LEAST_CHANGE = 7;  /* key frames shift flat areas by a few le
 static const float SURE_CHANGE = 24;  /* no noise explains this, so a change to most of the scene is not taken for it */
 static const float NEW_LIGHT = 32;    /* the model may now see what it could not */
 static const float NOISE_MEDIANS = 7; /* 4.7 standard deviations */
+static const float SHAKE = 0.15f;     /* of a cell: how far a camera on a pole may tremble */
 
 INLINE void sum_rows_body(const uint8_t *luma, int width, int rows, size_t stride, uint16_t *restrict sums)
 {
@@ -74,11 +75,25 @@ static float change_that_counts(const MotionGate *gate, int cells)
     return CLAMP(NOISE_MEDIANS * (bin + 1) / BINS_A_LEVEL, LEAST_CHANGE, SURE_CHANGE);
 }
 
+/* Takes off each change what a trembling camera would do to an edge there. */
+static void discount_shake(MotionGate *gate, int across, int down)
+{
+    for (int y = 0; y < down; y++) {
+        for (int x = 0; x < across; x++) {
+            const float *cell = &gate->reference[y * across + x];
+            float left = fabsf(*cell - cell[-(x > 0)]), right = fabsf(*cell - cell[x + 1 < across]);
+            float above = fabsf(*cell - cell[y ? -across : 0]), below = fabsf(*cell - cell[y + 1 < down ? across : 0]);
+            gate->change[y * across + x] -= SHAKE * (GREATER(left, right) + GREATER(above, below));
+        }
+    }
+}
+
 /* Two neighbouring cells must change, or one by twice as much. */
-static bool stands_out(const MotionGate *gate, int across, int down)
+static bool stands_out(MotionGate *gate, int across, int down)
 {
     const float *change = gate->change;
     float enough = change_that_counts(gate, across * down);
+    discount_shake(gate, across, down);
     for (int i = 0; i < across * down; i++) {
         if (change[i] > enough && (change[i] > 2 * enough || (i % across && change[i - 1] > enough) ||
                                    (i >= across && change[i - across] > enough)))

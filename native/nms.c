@@ -15,6 +15,7 @@ enum { LANES = 32 };
 
 /* Scores are held as keys: integers in the same order, which compilers can vectorise a maximum of. */
 #define DEAD INT32_MIN
+#define MAX_DECAY 87.0f /* past which a score is 0 */
 
 typedef struct {
     float left[LANES], top[LANES], right[LANES], bottom[LANES], area[LANES];
@@ -71,15 +72,16 @@ INLINE float shared_area(const float box[4], float left, float top, float right,
     return area_of(GREATER(box[0], left), GREATER(box[1], top), LESSER(box[2], right), LESSER(box[3], bottom));
 }
 
-/* exp(-x) for x from 0, to a float's precision; libm's cannot be vectorised, and differs between CPUs. */
+/* `when ? yes : no`, written so that the compiler cannot make a branch of it and give up vectorising. */
+INLINE int32_t choose(bool when, int32_t yes, int32_t no) { return (-when & yes) | (~-when & no); }
+
+/* exp(-x) for x from 0 to MAX_DECAY, to a float's precision; libm's cannot be vectorised, and differs between CPUs. */
 INLINE float decay(float x)
 {
-    float bounded = LESSER(x, 87.0f);
-    int32_t halvings = (int32_t)(bounded * 1.44269504f + 0.5f), bits = (127 - halvings) << 23;
-    float r = (float)halvings * 0.693359375f - bounded - (float)halvings * 2.12194440e-4f, power;
-    float series = 1 + r * (1 + r * (1 / 2.0f + r * (1 / 6.0f + r * (1 / 24.0f + r * (1 / 120.0f + r * (1 / 720.0f))))));
-    memcpy(&power, &bits, 4);
-    return x < 87.0f ? series * power : 0.0f;
+    int32_t halvings = (int32_t)(x * 1.44269504f + 0.5f);
+    float r = (float)halvings * 0.693359375f - x - (float)halvings * 2.12194440e-4f;
+    float tail = 1 / 24.0f + r * (1 / 120.0f + r * (1 / 720.0f));
+    return (1 + r * (1 + r * (1 / 2.0f + r * (1 / 6.0f + r * tail)))) * score_of((127 - halvings) << 23);
 }
 
 INLINE int64_t best_in(const Leaf *leaf)
@@ -98,21 +100,23 @@ INLINE float iou_with(const Keeper *keeper, const Leaf *leaf, int i)
 {
     float shared = shared_area(keeper->box, leaf->left[i], leaf->top[i], leaf->right[i], leaf->bottom[i]);
     float iou = shared / (keeper->area + leaf->area[i] - shared);
-    iou = GREATER(iou, 0.0f); /* and not NaN, as between two empty boxes */
-    return LESSER(iou, 1.0f);
+    return GREATER(iou, 0.0f); /* and not NaN, as between two empty boxes */
 }
 
 INLINE int64_t suppress_leaf_body(Leaf *restrict leaf, const Keeper *restrict keeper)
 {
     if (keeper->sigma > 0) {
+        float exponents[LANES];
         for (int i = 0; i < LANES; i++) {
-            int32_t key = leaf->key[i];
-            float iou = iou_with(keeper, leaf, i);
-            float score = score_of(GREATER(key, 0)) * decay(iou * iou / keeper->sigma);
-            score = score >= FLT_MIN ? score : 0.0f;
-            int32_t decayed = score >= keeper->threshold ? key_of(score) : DEAD;
-            key = ((key > 0) & (iou > 0)) ? decayed : key;
-            leaf->key[i] = leaf->candidate[i] == keeper->candidate ? DEAD : key;
+            float iou = iou_with(keeper, leaf, i), exponent = iou * iou / keeper->sigma;
+            exponents[i] = exponent < MAX_DECAY ? exponent : MAX_DECAY;
+        }
+        int32_t least = key_of(keeper->threshold);
+        for (int i = 0; i < LANES; i++) {
+            int32_t key = leaf->key[i], decayed = key_of(score_of(choose(key > 0, key, 0)) * decay(exponents[i]));
+            decayed = choose((decayed >= key_of(FLT_MIN)) & (exponents[i] < MAX_DECAY), decayed, 0);
+            key = choose((key > 0) & (exponents[i] > 0), decayed, key);
+            leaf->key[i] = choose((key < least) | (leaf->candidate[i] == keeper->candidate), DEAD, key);
         }
     } else {
         for (int i = 0; i < LANES; i++) {

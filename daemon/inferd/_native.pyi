@@ -34,9 +34,9 @@ _Found = tuple[int, float, _Box, int]
 # the tensor's type: what to store for each level.
 _Target = tuple[int, int, int, bool, int, int, _Buffer]
 
-# (upright width, upright height, x scale, x offset, y scale, y offset): a fraction of the tensor, times the scale,
-# plus the offset, is a fraction of the upright picture.
-_Placement = tuple[int, int, float, float, float, float]
+# (upright width, upright height, x scale, x offset, y scale, y offset, EXIF orientation): a fraction of the tensor,
+# times the scale, plus the offset, is a fraction of the upright picture.
+_Placement = tuple[int, int, float, float, float, float, int]
 
 class PictureError(ValueError):
     """A JPEG is damaged, cut short or of a kind that cannot be decoded."""

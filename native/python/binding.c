@@ -70,7 +70,7 @@ bool borrow_quantised(Loans *loans, PyObject *object, const char *name, Quant qu
     tensor->scale = (float)quant.scale;
     tensor->zero_point = quant.zero_point;
     return require(tensor->scale > 0 && tensor->scale <= FLT_MAX, "the scale of %s must be positive", name) &&
-           require(quant.zero_point >= -65536 && quant.zero_point <= 65536, "the zero point of %s is too far out", name);
+           require(quant.zero_point >= -65536 && quant.zero_point <= 65536, "%s has a wild zero point", name);
 }
 
 void append(PyObject **list, PyObject *item)

@@ -47,8 +47,8 @@ static bool read_request(Loans *loans, Request *request)
            require(t->fill >= 0 && t->fill <= 255, "fill must be 0 to 255") &&
            require(table.count == (size_t)t->channels * 256, "the table must have 256 values a channel") &&
            require(out.type == table.type, "out must be of the table's type") &&
-           require(out.count == (size_t)t->width * t->height * t->channels, "out must hold %d x %d x %d values, not %zu",
-                   t->height, t->width, t->channels, out.count) &&
+           require(out.count == (size_t)t->width * t->height * t->channels,
+                   "out must hold %d x %d x %d values, not %zu", t->height, t->width, t->channels, out.count) &&
            read_crop(request->given_crop, request->crop);
 }
 
@@ -60,8 +60,8 @@ static bool check_size(int width, int height)
 
 static PyObject *placement(const Plan *plan)
 {
-    return Py_BuildValue("iidddd", plan->upright[0], plan->upright[1], plan->scale[0], plan->offset[0], plan->scale[1],
-                         plan->offset[1]);
+    return Py_BuildValue("iiddddi", plan->upright[0], plan->upright[1], plan->scale[0], plan->offset[0], plan->scale[1],
+                         plan->offset[1], plan->orientation);
 }
 
 static PyObject *fit_decoded(Picture picture, int width, int height, int orientation, const Request *request)
@@ -117,8 +117,8 @@ static PyObject *py_fit_pixels(PyObject *Py_UNUSED(module), PyObject *args)
         !borrow(&loans, given, "pixels", UINT8, &pixels) || !read_request(&loans, &request) ||
         !check_size(width, height) || !require(channels == 1 || channels == 3, "pixels must have 1 or 3 channels") ||
         !require(orientation >= 1 && orientation <= 8, "orientation must be 1 to 8") ||
-        !require(pixels.count == (size_t)width * height * channels, "pixels must hold %d x %d x %d bytes", height, width,
-                 channels))
+        !require(pixels.count == (size_t)width * height * channels, "pixels must hold %d x %d x %d bytes", height,
+                 width, channels))
         return finish(&loans, NULL);
     Picture picture = packed_picture(pixels.data, width, channels);
     return finish(&loans, fit_decoded(picture, width, height, orientation, &request));

@@ -32,6 +32,7 @@ class Geometry:
     x_offset: float = 0.0
     y_scale: float = 1.0
     y_offset: float = 0.0
+    orientation: int = 1  # the EXIF value that was applied
 
     def point(self, x: float, y: float) -> tuple[float, float]:
         """A point of the tensor in the picture, within 0 to 1."""
