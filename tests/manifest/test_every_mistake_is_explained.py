@@ -129,6 +129,7 @@ UNREADABLE = {
     "is empty": "# nothing\n",
     "Indent with spaces": "version: 1\nmodels:\n\tm: {}\n",
     "from line 2": "version: 1\nmodels: {m: {file: m}\n\n",
+    "Line 1 has a no-break space": "version:\N{NO-BREAK SPACE}1\nmodels: {}\n",
     "one document": f"{GOOD}---\n{GOOD}",
     "not UTF-8": GOOD.encode("utf-16"),
     "control character": GOOD.encode("utf-16-le"),

@@ -7,7 +7,7 @@ import click
 
 from inferd import __version__
 from inferd.core.errors import InferenceError, SetupError
-from inferd.manifest.problems import ManifestError
+from inferd.manifest.problems import ManifestError, suggestion
 
 COMMANDS = {
     "demo": "inferd.cli.demo",
@@ -26,7 +26,9 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
-            return None
+            if ctx.resilient_parsing:
+                return None
+            ctx.fail(f"No such command {cmd_name!r}. {suggestion(cmd_name, COMMANDS)}")
         command: click.Command = importlib.import_module(COMMANDS[cmd_name]).command
         command.name = cmd_name
         return command

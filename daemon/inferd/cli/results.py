@@ -1,6 +1,7 @@
 """What `infer`, `send` and `demo` share: reading request files, and giving one JSON result a line."""
 
 import contextlib
+import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -22,7 +23,15 @@ draw_option = click.option(
     type=click.Path(file_okay=False, path_type=Path),
     help="Write each picture, annotated, to this folder.",
 )
-threshold_option = click.option("--threshold", type=float, help="The least score to report.")
+
+
+def _finite(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise click.BadParameter("give a finite number, such as 0.5.")
+    return value
+
+
+threshold_option = click.option("--threshold", type=float, callback=_finite, help="The least score to report.")
 
 
 def read_request(path: Path, limit_mb: float, threshold: float | None = None) -> tuple[bytes, bytes]:

@@ -1,6 +1,7 @@
 """An exchange on a thread of its own, for callers that block."""
 
 import asyncio
+import logging
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
@@ -12,6 +13,8 @@ from inferd.manifest.local import MqttSpec
 from inferd.protocol.topics import NAME
 
 T = TypeVar("T")
+# Failures reach the caller as exceptions. A program that sets up logging hears of reconnects as well.
+logging.getLogger("inferd.mqtt").addHandler(logging.NullHandler())
 
 
 class Channel:
@@ -24,7 +27,7 @@ class Channel:
             if name is not None and not NAME.fullmatch(name):
                 raise ValueError(f"{excerpt(name)} is not a name. Use letters, digits, '_', '.' and '-'.")
         if not 0 < timeout_s <= 10**9:
-            raise ValueError("the timeout must be a number of seconds above 0.")
+            raise ValueError(f"{timeout_s:g} is not a timeout. Give a number of seconds above 0.")
         self._exchange = Exchange(mqtt, node, pool, timeout_s)
         self.client = self._exchange.client
         self.had_sessions = False

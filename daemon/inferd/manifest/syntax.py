@@ -85,8 +85,11 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> Manifes
     cause = ", ".join(filter(None, (error.context, error.problem)))
     if error.context_mark and error.context_mark.line + 1 != line:
         cause = f"{error.context} from line {error.context_mark.line + 1}, {error.problem}"
-    if "\t" in "".join(text.split("\n")[line - 1 : line]):
+    lines = text.split("\n")
+    if "\t" in "".join(lines[line - 1 : line]):
         fix = "Indent with spaces, not tabs"
+    elif pasted := [number for number, each in enumerate(lines, 1) if "\N{NO-BREAK SPACE}" in each]:
+        fix = f"Line {pasted[0]} has a no-break space; use plain ones"
     elif "another document" in cause:
         fix = "Keep one document in the file"
     else:

@@ -1,0 +1,40 @@
+import os
+import subprocess
+import tomllib
+
+import pytest
+
+import inferd
+from tests.support.data import ROOT
+
+
+def test_the_version_is_the_same_in_both_places():
+    assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"] == inferd.__version__
+
+
+def test_each_public_name_is_there_and_no_other_is_made_up():
+    assert callable(inferd.Client) and all(hasattr(inferd, name) for name in inferd.__all__)
+    assert not hasattr(inferd, "Absent")
+
+
+@pytest.mark.parametrize(
+    ("user", "packages", "calls"),
+    [
+        (1000, "have", []),
+        (0, "have lack", ["apt-get update", "apt-get install lack"]),
+        (1000, "lack have", ["sudo", "apt-get update", "sudo", "apt-get install lack"]),
+    ],
+)
+def test_set_up_asks_for_sudo_only_to_install_what_is_missing(tmp_path, user, packages, calls):
+    programs = {
+        "id": f"echo {user}",
+        "dpkg-query": '[ "$3" = have ] && echo installed',
+        "sudo": 'echo sudo; exec "$@"',
+        "apt-get": 'echo apt-get $(for word; do echo "$word"; done | grep -x "[a-z]*")',
+    }
+    for name, script in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    command = ["sh", ROOT / "make" / "apt-install.sh", *packages.split()]
+    path = f"{tmp_path}:{os.environ['PATH']}"
+    assert subprocess.check_output(command, env={"PATH": path}, text=True).splitlines() == calls
