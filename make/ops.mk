@@ -1,0 +1,21 @@
+.PHONY: deb test-deb soak strict-mosquitto
+
+TEST_PACKAGES += systemd faketime
+TEST_NEEDS += strict-mosquitto
+
+deb: build-packages ## Build the Debian package into dist/
+	@$(call apt_install,libsystemd-dev pkg-config)
+	sh packaging/build-deb.sh
+
+test-deb: deb $(VENV)/.dev ## Install the package in a fresh Debian booted by systemd (slow; needs root)
+	@$(call apt_install,debootstrap systemd-container)
+	$(BIN)/pytest -s tests/ops/under_systemd.py
+
+soak: test-packages $(VENV)/.dev ## Hundreds of faults and reloads under load (slow)
+	$(BIN)/python -m tests.soak $(SOAK_ARGS)
+
+# The overload tests also run on Mosquitto 2.0.20, where micromamba is there to fetch it.
+strict-mosquitto:
+	@if [ ! -x .cache/mosquitto/sbin/mosquitto ] && command -v micromamba >/dev/null; then \
+		micromamba create --yes --quiet --prefix $(CURDIR)/.cache/mosquitto --channel conda-forge mosquitto=2.0.20; \
+	fi
