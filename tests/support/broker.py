@@ -6,9 +6,13 @@ import shutil
 import socket
 import subprocess
 
+from tests.support.data import ROOT
 from tests.support.waiting import until
 
 MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
+# Debian's 2.0.11 does not keep to its window, so it hides overload faults. `make test` installs this one if it can.
+STRICT_MOSQUITTO = ROOT / ".cache/mosquitto/sbin/mosquitto"
+SHIPPED_SETTINGS = f"include_dir {ROOT / 'config/mosquitto/conf.d'}"
 _taken = set()
 
 
@@ -44,8 +48,8 @@ class Broker:
         self.log = self.folder / "log"
         (self.folder / "conf").write_text(
             f"user {getpass.getuser()}\nlistener {self.port} 127.0.0.1\nallow_anonymous {str(anonymous).lower()}\n"
-            f"set_tcp_nodelay true\npersistence {str(persistent).lower()}\npersistence_location {self.folder}/\n"
-            f"{settings}\n"
+            f"persistence {str(persistent).lower()}\npersistence_location {self.folder}/\n"
+            f"{settings}\n{'' if SHIPPED_SETTINGS in settings else 'set_tcp_nodelay true'}\n"
         )
 
     def start(self):

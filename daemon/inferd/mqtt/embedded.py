@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import AsyncIterator
+from typing import Any
 
 from inferd.core.errors import SetupError
 from inferd.core.extras import require_extra
@@ -14,9 +15,16 @@ async def embedded_broker(host: str, port: int) -> AsyncIterator[None]:
     from amqtt.broker import Broker
     from amqtt.errors import BrokerError
 
+    class Discreet(Broker):  # type: ignore[misc]
+        """amqtt sends a newcomer the retained messages of every client's subscriptions. This sends just its own."""
+
+        async def _publish_retained_messages_for_subscription(self, subscription: Any, session: Any) -> None:
+            if any(member is session for member, _ in self._subscriptions.get(subscription[0], ())):
+                await super()._publish_retained_messages_for_subscription(subscription, session)
+
     for chatty in ("amqtt", "transitions"):
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
-    broker = Broker(
+    broker = Discreet(
         {
             "listeners": {"default": {"type": "tcp", "bind": f"[{host}]:{port}" if ":" in host else f"{host}:{port}"}},
             "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},

@@ -133,7 +133,7 @@ class PacketReader(Inbox):
         except IndexError:
             raise MalformedError("a message that ends inside its header") from None
         if length - at > self._max_payload or length > len(data):
-            message.skipped_bytes = length
+            message.skipped_bytes = length - at
         else:
             message.payload = bytes(data[at:])
         return message

@@ -1,5 +1,6 @@
 """QoS 1 messages on their way to the broker, across connections."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from enum import Enum, auto
 
 from inferd.core.jobs import Payload
 from inferd.mqtt.link import Link
-from inferd.mqtt.packets import publish_head
+from inferd.mqtt.packets import LARGEST_PACKET, publish_head
 
 
 class Delivery(Enum):
@@ -34,9 +35,11 @@ class Publisher:
 
     An MQTT 3.1.1 broker refuses a message only by hanging up, and a client that resends it never stays connected.
     So leftovers go one at a time, and one that is alone in flight as several connections in a row end is given up.
+    If it was large, so is anything as large for a while: the broker has meanwhile redelivered the request behind it.
     """
 
     _STRIKES_IF_LARGE, _STRIKES = 3, 8
+    _CAP_S = 600
 
     def __init__(self) -> None:
         self._link: Link | None = None
@@ -44,6 +47,7 @@ class Publisher:
         self._flying: dict[int, Parcel] = {}
         self._probing = False
         self._largest_accepted = 1024
+        self._cap, self._cap_until = LARGEST_PACKET, 0.0
         self.backlog = 0  # bytes
 
     def __len__(self) -> int:
@@ -62,6 +66,7 @@ class Publisher:
         self._pump()
 
     def detach(self) -> None:
+        told_limit = self._link is not None and self._link.version_5
         parcels = [*self._flying.values(), *self._waiting]
         for parcel in self._flying.values():
             parcel.strikes += self._probing
@@ -69,9 +74,11 @@ class Publisher:
         self._link, self._flying, self._waiting, self._probing = None, {}, deque(), False
         ended = []
         for parcel in parcels:
-            large = len(parcel.payload) > self._largest_accepted
+            large = not told_limit and len(parcel.payload) > self._largest_accepted
             if parcel.strikes >= (self._STRIKES_IF_LARGE if large else self._STRIKES):
                 ended.append((parcel, Delivery.TOO_LARGE if large else Delivery.REFUSED))
+                if large:
+                    self._cap, self._cap_until = len(parcel.payload), time.monotonic() + self._CAP_S
             elif parcel.keep:
                 self._waiting.append(parcel)
             else:
@@ -98,7 +105,8 @@ class Publisher:
             parcel, packet_id = self._waiting.popleft(), link.take_id()
             properties = parcel.properties if link.version_5 else b""
             head = publish_head(parcel.topic, len(parcel.payload), packet_id, parcel.retain, properties)
-            if len(head) + len(parcel.payload) > link.max_packet:
+            capped = len(parcel.payload) >= self._cap * 0.99 and time.monotonic() < self._cap_until  # timings vary
+            if capped or len(head) + len(parcel.payload) > link.max_packet:
                 link.ids_in_use.discard(packet_id)
                 self._finish(parcel, Delivery.TOO_LARGE)
             else:

@@ -11,12 +11,15 @@ from inferd.core.host import Host
 
 FEATURES: dict[str, tuple[str, Callable[[Host], object]]] = {
     "fleet": ("inferd.fleet.feature", lambda host: host.manifest.fleet),
-    "streams": ("inferd.streams.feature", lambda host: host.workload.streams or _has_outbox(host)),
+    "streams": ("inferd.streams.feature", lambda host: host.workload.streams or _left(host, "outbox.sqlite*")),
     "web": ("inferd.web.feature", lambda host: host.manifest.http),
-    "home_assistant": ("inferd.integrations.home_assistant", lambda host: host.manifest.home_assistant),
+    "home_assistant": (
+        "inferd.integrations.home_assistant",
+        lambda host: host.manifest.home_assistant.discovery or _left(host, "home_assistant*"),
+    ),
 }
 
 
-def _has_outbox(host: Host) -> bool:
-    """Events still waiting are delivered even when no stream is left."""
-    return any(Path(host.manifest.node.state_dir).glob("outbox.sqlite*"))
+def _left(host: Host, pattern: str) -> bool:
+    """A feature that has been turned off may have work left in the state folder: events to send, entities to remove."""
+    return any(Path(host.manifest.node.state_dir).glob(pattern))

@@ -88,6 +88,11 @@ class Slot:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
 
+    @property
+    def given_up(self) -> bool:
+        """Whether jobs should stop waiting for it. It is still tried, with back-off."""
+        return self.state is not State.READY and self.failures > (4 if self.device.kind == "cpu" else 1)
+
     def start(self) -> None:
         manifest = self._owner.manifest
         self.state, self._cause, self._hung, self._ready_at = State.OPENING, None, False, math.inf
@@ -268,7 +273,8 @@ class Slot:
         if errand is not None and (self._cause is None or self._hung) and not device_fault:
             self._blame(errand, cause)
             self.failures = 0
-        if now - self._ready_at > _STEADY_S:
+        # On the CPU a job in flight is the likelier cause, and one bad request must not hold back the next worker.
+        if now - self._ready_at > _STEADY_S or (self.device.kind == "cpu" and lane is not None and lane.running):
             self.failures = 0
         if not self.failures:
             self._backoff.reset()

@@ -103,7 +103,7 @@ class Supervisor:
 
     def accelerators(self) -> list[Device]:
         """The devices, with what their workers have learnt of them."""
-        cpu_down = all(slot.failures > 1 and slot.problem for slot in self._cpus)
+        cpu_down = all(slot.given_up for slot in self._cpus)
         devices = [replace(CPU, usable=False, problem=self._cpus[0].problem) if cpu_down else CPU]
         for device in self._found.values():
             slot = self._others.get(device.id)
@@ -114,7 +114,7 @@ class Supervisor:
     def settled(self, held: Held, everywhere: bool) -> bool:
         """Whether waiting would tell no more about a model: on the CPU and one device at least, or `everywhere`."""
         if not held.described:
-            return all(slot.failures > 2 for slot in self._cpus)
+            return all(slot.given_up for slot in self._cpus)
         pending = [slot for slot in self.slots if self._coming(held, slot)]
         if everywhere or not self.scheduler.placings[held.bundle.id].tiers:
             return not pending
@@ -191,7 +191,7 @@ class Supervisor:
 
     def _coming(self, held: Held, slot: Slot) -> bool:
         """Whether this worker can be expected to serve the model soon."""
-        failed = slot.device.id in held.failures or (slot.failures > 1 and slot.state is not State.READY)
+        failed = slot.device.id in held.failures or slot.given_up
         return held.bundle.id not in slot.loaded and self._belongs(held, slot) and not failed
 
     def _tend(self, slot: Slot, now: float) -> None:

@@ -1,0 +1,192 @@
+"""The scheduler's rules, with a clock that the test holds."""
+
+import itertools
+import random
+from collections import Counter
+
+import pytest
+
+from inferd.core.errors import Status
+from inferd.core.jobs import Form, Job, Outcome, Pin
+from inferd.node.holding import assign_nefs
+from inferd.node.scheduler import Lane, Placing, Scheduler
+
+
+class Bench:
+    def __init__(self, length=64, size=1 << 30):
+        self.scheduler, self.now = Scheduler(length, size), 0.0
+        self.started, self.ended, self.numbers = [], [], itertools.count()
+
+    def lane(self, name="cpu", depth=1):
+        lane = Lane(
+            next(self.numbers), name, lambda job: self.started.append((job.payload, name)), depth, "tpu" in name
+        )
+        self.scheduler.lanes[lane.number] = lane
+        return lane
+
+    def place(self, model, *tiers, **keys):
+        self.scheduler.placings[model] = Placing(list(tiers), **{"token": model} | keys)
+
+    def submit(self, model, tag, wait_s=1e6, **keys):
+        done = lambda outcome: self.ended.append((tag, outcome.status))  # noqa: E731
+        self.scheduler.submit(Job(model, Form.RAW, tag, done, self.now + wait_s, "", **keys), self.now)
+
+    def finish(self, lane, cost_ms=lambda job: 5):
+        took_ms = cost_ms(lane.running[0])
+        self.now += took_ms / 1000
+        self.scheduler.finish(lane, Outcome(Status.OK, infer_ms=took_ms), self.now)
+        self.scheduler.dispatch(self.now)
+
+    def drain(self, lane, **keys):
+        while lane.running:
+            self.finish(lane, **keys)
+        return b"".join(tag for tag, _ in self.started)
+
+
+def test_a_higher_priority_goes_first():
+    bench = Bench()
+    lane = bench.lane()
+    bench.place("low", [lane])
+    bench.place("high", [lane])
+    for model, tag, priority in (("low", b"a", 0), ("low", b"b", 0), ("high", b"C", 1), ("high", b"D", 1)):
+        bench.submit(model, tag, priority=priority)
+    assert bench.drain(lane) == b"aCDb"
+
+
+def test_the_least_loaded_worker_of_the_first_tier_gets_the_job():
+    bench = Bench()
+    one, two, cpu = bench.lane("tpu1", 2), bench.lane("tpu2", 2), bench.lane()
+    bench.place("m", [one, two], [cpu])
+    for _ in range(5):
+        bench.submit("m", b".")
+    assert [name for _, name in bench.started] == ["tpu1", "tpu2", "tpu1", "tpu2"]
+
+
+def test_an_expired_job_never_starts():
+    bench = Bench()
+    lane = bench.lane()
+    bench.place("m", [lane])
+    for tag, wait_s in ((b"a", 1), (b"b", 0.001), (b"c", 1), (b"d", 0.5), (b"e", 0)):
+        bench.submit("m", tag, wait_s)
+    bench.finish(lane)
+    bench.scheduler.expire(0.6)
+    assert bench.drain(lane) == b"ac"
+    assert [tag for tag, status in bench.ended if status == "deadline_exceeded"] == [b"e", b"b", b"d"]
+
+
+def test_a_flood_sheds_its_own_jobs_and_shares_time_equally():
+    bench = Bench(length=20)
+    lane = bench.lane()
+    bench.place("flood", [lane], cost_ms=20)
+    bench.place("quiet", [lane], cost_ms=5)
+    for _ in range(100):
+        bench.submit("flood", b"F")
+    for _ in range(8):
+        bench.submit("quiet", b"q")
+    assert Counter(bench.ended) == {(b"F", "overloaded"): 87}
+    order = bench.drain(lane, cost_ms=lambda job: 20 if job.model == "flood" else 5)
+    assert order[: order.rindex(b"q")].count(b"F") in (2, 3)
+
+
+def test_qos_1_is_bounded_by_bytes_alone():
+    bench = Bench(length=2, size=100 * 2048)
+    bench.place("m")
+    for _ in range(150):
+        bench.submit("m", bytes(1024), bytes_bound_only=True)
+    assert (bench.scheduler.queue.depth, len(bench.ended)) == (100, 50)
+
+
+def test_suspects_run_once_more_alone_and_only_the_culprit_fails():
+    bench = Bench()
+    first = bench.lane(depth=3)
+    bench.place("m", [first])
+    for tag in (b"a", b"X", b"c", b"d"):
+        bench.submit("m", tag)
+    for _ in range(2):
+        second = bench.lane(depth=3)
+        bench.place("m", [second])
+        bench.scheduler.lose(first, "died", 0)
+        bench.scheduler.review(0)
+        assert len(second.running) == 1
+        bench.finish(second)
+        first = second
+    bench.drain(second)
+    assert bench.ended == [(b"a", "ok"), (b"X", "worker_failed"), (b"c", "ok"), (b"d", "ok")]
+
+
+def test_a_suspect_spares_the_other_accelerators():
+    bench = Bench()
+    one, two, cpu = bench.lane("tpu1"), bench.lane("tpu2"), bench.lane()
+    bench.place("m", [one, two], [cpu])
+    bench.submit("m", b"a")
+    bench.place("m", [two], [cpu])
+    bench.scheduler.lose(one, "died", 0)
+    bench.scheduler.review(0)
+    assert bench.started == [(b"a", "tpu1"), (b"a", "cpu")]
+
+
+def test_pinned_jobs_stay_with_their_worker_and_are_never_retried():
+    bench = Bench()
+    one, two, pin = bench.lane("one"), bench.lane("two"), Pin(1)
+    bench.place("m", [one, two])
+    bench.submit("m", b"a", pin=pin)
+    bench.submit("m", b"b", pin=pin)
+    bench.place("m", [two])
+    bench.scheduler.lose(one, "died", 0)
+    bench.scheduler.review(0)
+    assert (bench.started, bench.ended) == ([(b"a", "one")], [(b"a", "unknown_session"), (b"b", "unknown_session")])
+
+
+@pytest.mark.parametrize(
+    ("token", "wait_s", "order"),
+    [("b", 9, b"a" * 16 + b"b" * 16), ("a", 9, b"ab" * 4), ("b", 0.03, b"ab")],
+    ids=["grouped", "co-compiled", "urgent"],
+)
+def test_a_tpu_keeps_its_cache_for_a_bounded_streak_and_within_deadlines(token, wait_s, order):
+    bench = Bench()
+    lane = bench.lane("tpu")
+    bench.place("a", [lane], cost_ms=5)
+    bench.place("b", [lane], token=token, cost_ms=5)
+    for _ in range(20):
+        bench.submit("a", b"a")
+        bench.submit("b", b"b", wait_s)
+    assert bench.drain(lane).startswith(order)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_job_ends_exactly_once_whatever_happens(seed):
+    rng, bench = random.Random(seed), Bench(length=10)
+    lanes = [bench.lane("tpu", 3), bench.lane("cpu", None)]
+    pins = [None, None, Pin(1), Pin(2)]
+
+    def place():
+        bench.place("a", lanes[:1], lanes[1:])
+        bench.place("b", lanes[1:])
+
+    place()
+    for number in range(300):
+        model, keys = rng.choice("ab"), {"priority": rng.randrange(2), "bytes_bound_only": rng.random() < 0.2}
+        bench.submit(
+            model, b"%d" % number, rng.choice([0.01, 10]), pin=rng.choice(pins) if model == "a" else None, **keys
+        )
+        at = rng.randrange(2)
+        if rng.random() < 0.05:
+            lost, lanes[at] = lanes[at], bench.lane(lanes[at].accelerator, lanes[at].depth)
+            place()
+            bench.scheduler.lose(lost, "died", bench.now, oldest_only=rng.random() < 0.5)
+            bench.scheduler.review(bench.now)
+        elif lanes[at].running:
+            bench.finish(lanes[at])
+        if rng.random() < 0.1:
+            bench.scheduler.expire(bench.now)
+    while busy := [lane for lane in lanes if lane.running]:
+        bench.finish(busy[0])
+    assert sorted(int(tag) for tag, _ in bench.ended) == list(range(300))
+
+
+def test_each_nef_gets_a_device_before_any_gets_two():
+    both = ["x", "y"]
+    assert assign_nefs({"a": both}, {"x": None, "y": None}) == {"x": "a", "y": "a"}
+    assert assign_nefs({"a": both, "b": both}, {"x": "b", "y": "a"}) == {"x": "b", "y": "a"}
+    assert assign_nefs({"new": both, "b": both}, {"x": "b", "y": "old"}) == {"x": "b", "y": "new"}
+    assert assign_nefs({"a": ["x"], "b": ["x"]}, {"x": None}) == {"x": "a"}

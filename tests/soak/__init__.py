@@ -1,0 +1,1 @@
+"""Long runs against a real daemon and broker: `python -m tests.soak`. The test suite runs a short form of each."""
