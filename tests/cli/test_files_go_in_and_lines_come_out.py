@@ -61,6 +61,14 @@ def test_drawings_show_the_box_and_never_replace_an_input_or_each_other(cli):
     assert Path("red.jpg").read_bytes() == before
 
 
+def test_a_drawing_is_upright_and_of_bounded_size(cli):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (8192, 64), "red").save("turned.jpg", exif=exif)
+    cli("infer", "colours.tflite", "turned.jpg", "--draw", "out")
+    assert Image.open("out/turned.jpg").size == (32, 4096)
+
+
 @pytest.mark.parametrize(
     ("call", "exit_code", "words"),
     [

@@ -63,8 +63,8 @@ def report(files: Sequence[Path], answers: Iterable[Answer], draw: Path | None) 
             if reply["status"] != Status.OK:
                 failed += 1
                 _say(f"{name}: {reply.get('error')}")
-            elif draw and not _draw(content, reply, targets[path]):
-                _say(f"{name}: not drawn, since it is not a picture.")
+            elif draw:
+                _draw(content, reply, targets[path])
             advance()
     if failed:
         if len(files) > 1:
@@ -94,14 +94,15 @@ def _drawings(files: Sequence[Path], folder: Path) -> dict[Path, Path]:
     return targets
 
 
-def _draw(picture: bytes, reply: Reply, target: Path) -> bool:
-    from inferd.drawing import annotate
-    from inferd.tasks.pictures import picture_format
+def _draw(content: bytes, reply: Reply, target: Path) -> None:
+    from inferd.cli.annotated import annotated_jpeg
 
-    if picture_format(picture) is None:
-        return False
-    target.write_bytes(annotate(picture, reply))
-    return True
+    if jpeg := annotated_jpeg(content, reply):
+        target.write_bytes(jpeg)
+    else:
+        _say(
+            f"{click.format_filename(target)} is not drawn: that takes a picture file, and a task that reads pictures."
+        )
 
 
 @contextlib.contextmanager
