@@ -35,7 +35,7 @@ unexport PYTHONDONTWRITEBYTECODE
 include $(wildcard make/*.mk)
 
 help: ## List these targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' $(MAKEFILE_LIST) | awk -F'|' '{printf "make %-16s %s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' $(MAKEFILE_LIST) | awk -F'|' '{printf "make %-20s %s\n", $$1, $$2}'
 
 demo: $(VENV)/.demo ## Send a photograph through a broker and the daemon
 	$(BIN)/inferd demo
@@ -47,7 +47,7 @@ lint: $(VENV)/.dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 format: $(VENV)/.dev ## Format the Python code
 	$(BIN)/ruff check --fix-only
