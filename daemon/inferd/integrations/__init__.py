@@ -1,0 +1,1 @@
+"""Adapters that show a node in other tools over MQTT."""

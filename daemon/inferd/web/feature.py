@@ -1,0 +1,12 @@
+"""The daemon's way into the HTTP server, which needs the `http` extra."""
+
+from inferd.core.extras import require_extra
+from inferd.core.host import Feature, Host
+from inferd.mqtt.connection import Connection
+
+
+def create(host: Host, control: Connection) -> Feature:
+    require_extra("http", "the `http` section")
+    from inferd.web.server import Server
+
+    return Server(host, control)

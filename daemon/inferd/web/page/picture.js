@@ -1,0 +1,83 @@
+// A picture with a result drawn over it: boxes, zones, skeletons and masks.
+
+import { html, percent, styled, svg } from "./dom.js";
+
+const TONES = ["#3bdbc0", "#ffd43b", "#ff8fb8", "#74c0fc", "#ffa94d", "#c0eb75", "#d0a8ff", "#ff8787"];
+const LIMBS = ["shoulder elbow", "elbow wrist", "shoulder hip", "hip knee", "knee ankle"];
+const BONES = [
+  ["left_shoulder", "right_shoulder"],
+  ["left_hip", "right_hip"],
+  ...["left", "right"].flatMap((side) => LIMBS.map((limb) => limb.split(" ").map((joint) => `${side}_${joint}`))),
+];
+const SURE_JOINT = 0.2;
+
+export const toneOf = (found) => TONES[(found.class ?? 0) % TONES.length];
+export const nameOf = (found) => found.label ?? (found.class === undefined ? "pose" : `class ${found.class}`);
+export const findings = (result) => result.detections ?? result.classes ?? result.segments ?? result.poses;
+
+export async function loadImage(source) {
+  const image = new Image();
+  image.src = source;
+  await image.decode();
+  return image;
+}
+
+// Gives the element to show. `image` has loaded.
+export async function annotated(image, result, zones = {}) {
+  const marks = [...(result.detections ?? []), ...(result.poses ?? [])].reverse(); // the best on top
+  const shapes = svg(
+    "svg",
+    { viewBox: "0 0 1 1", preserveAspectRatio: "none", "aria-hidden": true },
+    Object.values(zones).map((corners) => svg("polygon", { class: "zone", points: corners.join(" ") })),
+    marks.map((found) => styled(svg("g", {}, box(found), skeleton(found)), { "--tone": toneOf(found) })),
+  );
+  const tags = [...Object.entries(zones).map(zoneTag), ...marks.filter((found) => found.box).map(boxTag)];
+  const picture = html("div", "picture", image, result.mask && (await tinted(result)), shapes, tags);
+  return styled(picture, { "--aspect": image.naturalWidth / image.naturalHeight });
+}
+
+function box(found) {
+  if (!found.box) return null;
+  const [x, y, right, bottom] = found.box;
+  return svg("rect", { class: "box", x, y, width: right - x, height: bottom - y });
+}
+
+function skeleton(found) {
+  const sure = (found.keypoints ?? []).filter(({ score = 1 }) => score >= SURE_JOINT);
+  const at = new Map(sure.map(({ name, x, y }) => [name, [x, y]]));
+  const bones = BONES.filter((ends) => ends.every((end) => at.has(end)));
+  return [
+    ...bones.map(([from, to]) => svg("path", { class: "bone", d: `M${at.get(from)}L${at.get(to)}` })),
+    ...[...at.values()].map((point) => svg("path", { class: "joint", d: `M${point}h0` })),
+  ];
+}
+
+// A tag hangs from the side that has the more room.
+const beside = (left, right) => (left > 0.6 ? { right: `${(1 - right) * 100}%` } : { left: `${left * 100}%` });
+
+function boxTag(found) {
+  const [left, top, right] = found.box;
+  const second = found.then && findings(found.then)?.[0];
+  const tag = html("span", "tag", `${nameOf(found)} ${percent(found.score)}`, second && ` · ${nameOf(second)}`);
+  return styled(tag, { "--tone": toneOf(found), top: `max(0px, ${top * 100}% - 19px)`, ...beside(left, right) });
+}
+
+function zoneTag([name, corners]) {
+  const [x, y] = corners.reduce((best, corner) => (corner[1] - corner[0] > best[1] - best[0] ? corner : best));
+  return styled(html("span", "tag of-zone", name), { bottom: `${(1 - y) * 100}%`, margin: "5px", ...beside(x, x) });
+}
+
+// The mask holds class numbers. Class 0 is the background.
+async function tinted({ mask }) {
+  const numbers = await loadImage(`data:image/png;base64,${mask}`);
+  const canvas = Object.assign(html("canvas"), { width: numbers.width, height: numbers.height });
+  const context = canvas.getContext("2d");
+  context.drawImage(numbers, 0, 0);
+  const pixels = context.getImageData(0, 0, canvas.width, canvas.height);
+  const colours = TONES.map((tone) => [...tone.match(/\w\w/g).map((level) => parseInt(level, 16)), 140]);
+  for (let at = 0; at < pixels.data.length; at += 4) {
+    pixels.data.set(pixels.data[at] ? colours[pixels.data[at] % colours.length] : [0, 0, 0, 0], at);
+  }
+  context.putImageData(pixels, 0, 0);
+  return canvas;
+}
