@@ -24,7 +24,7 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find native -type f)
 # $(call apt_install,PACKAGES) installs those that are missing, and asks for sudo only then.
 apt_install = sh make/apt-install.sh $(1)
 
-# The tests start hundreds of processes, which would each compile the package again.
+# Modules are compiled on first use, which is far quicker than pip compiling them all, provided that it happens once.
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
@@ -70,9 +70,9 @@ $(VENV)/.made: | build-packages
 	@touch $@
 
 $(VENV)/.demo: $(BUILD_INPUTS) $(VENV)/.made
-	$(PIP) install --editable '.[broker]'
+	$(PIP) install --no-compile --editable '.[broker]'
 	@touch $@
 
 $(VENV)/.dev: $(BUILD_INPUTS) $(VENV)/.made
-	$(PIP) install --editable '.[broker,dev,http,video]'
+	$(PIP) install --no-compile --editable '.[broker,dev,http,video]'
 	@touch $(VENV)/.demo $@
