@@ -7,12 +7,14 @@ root=$(mktemp -d)
 trap 'rm -rf "$root"' EXIT
 chmod 755 "$root"
 home=/usr/lib/inferd
+python=$(/usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_python_version())')
 
-/usr/bin/python3 -m venv "$root$home"
-"$root$home/bin/pip" --quiet --disable-pip-version-check install --no-compile '.[broker,http,journal,video]'
+"/usr/bin/python$python" -m venv "$root$home"
+"$root$home/bin/pip" --quiet --disable-pip-version-check install --use-pep517 --no-compile '.[broker,http,journal,video]'
 version=$("$root$home/bin/python" -B -c 'import inferd; print(inferd.__version__)')
 # The scripts name the folder they were built in, and direct_url.json the checkout.
 find "$root$home/bin" -type f -delete
+rm -r "$root$home"/lib/python*/site-packages/pip*
 find "$root$home" -name direct_url.json -delete
 sed -i '/^command/d' "$root$home/pyvenv.cfg"
 # The service cannot write here, and would compile every module at every start.
@@ -31,8 +33,7 @@ cp -r --no-preserve=mode README.md docs config "$root/usr/share/doc/inferd/"
 
 architecture=$(dpkg --print-architecture)
 sed -e "s/@VERSION@/$version/" -e "s/@ARCHITECTURE@/$architecture/" -e "s/@SIZE@/$(du -sk "$root" | cut -f1)/" \
-    -e "s/@PYTHON@/$(/usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_python_version())')/" \
-    packaging/debian/control >"$root/DEBIAN/control"
+    -e "s/@PYTHON@/$python/" packaging/debian/control >"$root/DEBIAN/control"
 echo /etc/inferd/inferd.yaml >"$root/DEBIAN/conffiles"
 install -m 755 packaging/debian/postinst packaging/debian/prerm packaging/debian/postrm "$root/DEBIAN/"
 mkdir -p dist
