@@ -11,7 +11,7 @@ TEST_NEEDS += .cache/tflite-runtime-2.14/.made
 	@touch $@
 
 test-hardware: test-packages $(VENV)/.dev ## Serve MANIFEST=FILE on the attached accelerators, with PICTURE=FILE
-	INFERD_HARDWARE_MANIFEST="$(MANIFEST)" INFERD_HARDWARE_PICTURE="$(PICTURE)" INFERD_HARDWARE=1 \
+	INFERD_HARDWARE_MANIFEST="$(MANIFEST)" INFERD_HARDWARE_PICTURE="$(PICTURE)" \
 		$(BIN)/pytest -m hardware -s tests/devices/test_hardware.py
 
 bench-accelerators: test-packages $(VENV)/.dev ## Measure failover and scheduling on simulated devices

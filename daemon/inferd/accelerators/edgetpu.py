@@ -40,7 +40,8 @@ class EdgeTpu(InterpreterAccelerator):
         if not Path(path).exists():  # the library would go on looking for 25 s
             raise DeviceError("The Edge TPU was unplugged before it could be opened.")
         bus = _USB if ":usb/" in setup.device.id else _PCI
-        options = (_Option * len(spec.options))(*((key.encode(), text.encode()) for key, text in spec.options.items()))
+        pairs = [_Option(key.encode(), text.encode()) for key, text in spec.options.items()]
+        options = (_Option * len(pairs))(*pairs)
         self._pointer = self._library.edgetpu_create_delegate(bus, path.encode(), options, len(options))
         if not self._pointer:
             fix = (

@@ -36,7 +36,7 @@ def command(config: Path | None, as_json: bool) -> None:
 def _state(device: Device) -> str:
     colour = "red" if not device.usable else "yellow" if device.problem else "green"
     temperature = None if device.temperature_c is None else f"{device.temperature_c:.1f} °C"
-    word = click.style("usable  " if device.usable else "unusable", fg=colour)
+    word = click.style("usable" if device.usable else "unusable", fg=colour)
     return "  ".join(filter(None, (word, device.product or device.path, temperature)))
 
 

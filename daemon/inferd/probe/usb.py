@@ -1,7 +1,7 @@
 """The USB sticks of the vendors that inferd knows, as libusb (and so each vendor's library) will see them.
 
 A long-lived libusb context learns of changes only from udev, which containers lack. So sysfs, which is cheap to
-read, says when something has changed, and a fresh context then lists the bus.
+read, says when a stick is new, and a fresh context then lists the bus.
 """
 
 import functools
@@ -13,8 +13,8 @@ from inferd.probe import system
 
 DEVICES = Path("/sys/bus/usb/devices")
 CORAL_IDS = ((0x1A6E, 0x089A), (0x18D1, 0x9302))  # in the bootloader, and with firmware running
-_IDS = {*CORAL_IDS, *((kneron.VENDOR, product) for product in kneron.CHIPS)}
-_SPELLED = {(f"{vendor:04x}", f"{product:04x}") for vendor, product in _IDS}
+_KNERON_IDS = tuple((kneron.VENDOR, product) for product in kneron.CHIPS)
+_IDS = {(f"{vendor:04x}", f"{product:04x}") for vendor, product in (*CORAL_IDS, *_KNERON_IDS)}
 _SUPER_SPEED = 4  # libusb's code; 0 is unknown
 
 
@@ -31,14 +31,17 @@ class Stick(NamedTuple):
         return str(DEVICES / self.port)
 
 
-def attached() -> tuple[Stick, ...]:
+_Sighting = tuple[str, str, str, str]  # port, vendor, product and address, as sysfs spells them
+_known: dict[_Sighting, Stick] = {}
+
+
+def attached() -> list[Stick]:
+    """A stick is remembered while sysfs shows it unchanged, so no failure of libusb can pass for an unplug."""
+    global _known
     present = _present()
-    if not present:
-        return ()
-    sticks = _list_bus(present)
-    if len(sticks) != len(present):
-        _list_bus.cache_clear()  # caught in the middle of a change
-    return sticks
+    known = _known if all(each in _known for each in present) else _known | _list_bus()
+    _known = {each: known[each] for each in present if each in known}
+    return list(_known.values())
 
 
 def libusb_is_missing() -> bool:
@@ -69,13 +72,13 @@ def _is_claimed(stick: Stick) -> bool:
         return False
 
 
-def _present() -> tuple[tuple[str, ...], ...]:
-    return tuple(
+def _present() -> list[_Sighting]:
+    return [
         (folder.name, *ids, system.attribute(folder / "devnum"))
         for folder in system.entries(DEVICES)
         if ":" not in folder.name
-        and (ids := (system.attribute(folder / "idVendor"), system.attribute(folder / "idProduct"))) in _SPELLED
-    )
+        and (ids := (system.attribute(folder / "idVendor"), system.attribute(folder / "idProduct"))) in _IDS
+    ]
 
 
 @functools.cache
@@ -85,31 +88,25 @@ def _backend() -> Any:
     return libusb1.get_backend(find_library=lambda _: "libusb-1.0.so.0")
 
 
-@functools.lru_cache(maxsize=1)
-def _list_bus(_present: object) -> tuple[Stick, ...]:
+def _list_bus() -> dict[_Sighting, Stick]:
     import usb.core
 
     if (shared := _backend()) is None:
-        return ()
+        return {}
     try:
         context = type(shared)(shared.lib)  # outlives the devices, which are dropped within the next statement
-        return tuple(
-            sorted(
-                _stick(device)
-                for device in usb.core.find(find_all=True, backend=context)
-                if (device.idVendor, device.idProduct) in _IDS and device.port_numbers
-            )
-        )
+        return dict(map(_sighted, usb.core.find(find_all=True, backend=context)))
     except usb.core.USBError:
-        return ()
+        return {}
 
 
-def _stick(device: Any) -> Stick:
-    return Stick(
-        port=f"{device.bus}-{'.'.join(map(str, device.port_numbers))}",
+def _sighted(device: Any) -> tuple[_Sighting, Stick]:
+    stick = Stick(
+        port=f"{device.bus}-{'.'.join(map(str, device.port_numbers or ()))}",
         vendor=device.idVendor,
         product=device.idProduct,
         bcd_device=device.bcdDevice,
         node=f"/dev/bus/usb/{device.bus:03}/{device.address:03}",
         slow=0 < (device.speed or 0) < _SUPER_SPEED,
     )
+    return (stick.port, f"{stick.vendor:04x}", f"{stick.product:04x}", str(device.address)), stick

@@ -1,0 +1,64 @@
+"""For the owner of an accelerator: make test-hardware MANIFEST=inferd.yaml PICTURE=cat.jpg"""
+
+import os
+import statistics
+from pathlib import Path
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from inferd import probe
+from inferd.manifest.loader import load_manifest
+from tests.doubles.traffic import Traffic, burst
+from tests.support.daemon import Daemon
+from tests.support.waiting import until
+
+
+def check_devices(folder, broker, bus, manifest, picture, device_ids):
+    """Serve a model on each device: it must agree with the CPU, and come back after its worker is killed."""
+    for device_id, (name, spec) in device_ids.items():
+        models = {"device": replace(spec, run_on=(device_id, "cpu") if spec.file else (device_id,))}
+        if spec.file:
+            models["cpu"] = replace(spec, run_on=("cpu",))
+        sections = {"models": models, "accelerators": manifest.accelerators}
+        with Daemon(folder, broker, bus, **_without_nulls(msgspec.to_builtins(sections))) as daemon:
+            daemon.info(lambda info: info["health"] == "ok", timeout=90)
+            replies = burst(daemon, [("device", picture)] * 50, in_flight=4)
+            assert {(reply["status"], reply["accelerator"]) for reply in replies} == {("ok", device_id)}
+            if spec.file:
+                assert _best(replies[-1]) == _best(daemon.ask("cpu", picture))
+            with Traffic(daemon, "device", picture, clients=1) as traffic:
+                workers = daemon.workers()
+                for process in workers:
+                    process.kill()
+                until(lambda killed=workers: not any(process.is_running() for process in killed))
+                traffic.wait_for(device_id)
+            assert traffic.statuses() == {("ok",)}
+        print(f"\n{device_id}: {name} takes {statistics.median(each['timing_ms']['infer'] for each in replies):.1f} ms")
+
+
+def _without_nulls(tree):
+    if not isinstance(tree, dict):
+        return tree
+    return {key: _without_nulls(value) for key, value in tree.items() if value not in (None, ())}
+
+
+def _best(reply):
+    return [each["class"] for each in reply.get("classes", reply.get("detections", []))[:1]]
+
+
+@pytest.mark.hardware
+@pytest.mark.timeout(900)
+@pytest.mark.skipif("INFERD_HARDWARE_MANIFEST" not in os.environ, reason="needs a device: see `make test-hardware`")
+def test_real_devices_agree_with_the_cpu_and_recover(tmp_path, broker, bus):
+    paths = [Path(os.environ[f"INFERD_HARDWARE_{name}"]) for name in ("MANIFEST", "PICTURE")]
+    assert all(map(Path.is_file, paths)), "run: make test-hardware MANIFEST=inferd.yaml PICTURE=cat.jpg"
+    manifest, plan = load_manifest(paths[0]), {}
+    for device in probe.scan(manifest.accelerators):
+        for name, spec in manifest.models.items():
+            if any(map(device.matches, spec.preference())):
+                assert device.usable, device.problem
+                plan.setdefault(device.id, (name, spec))
+    assert plan, "no attached accelerator is in the `run_on` of any model: see `inferd probe`"
+    check_devices(tmp_path, broker, bus, manifest, paths[1].read_bytes(), plan)
