@@ -30,7 +30,7 @@ def footprint(daemon):
 
 
 def soak_reloads(folder, requests, reloads, picture_model=None):
-    """Each reload brings a model never seen before. Gives the replies, and the footprint after warm-up and at the end."""
+    """Each reload brings models never seen before. Gives the replies, and the footprint when warm and at the end."""
     picture_model = picture_model or tflite.colour_classifier(folder / "colour.tflite", size=224)
     warm_up, footprints = max(reloads // 10, 2), []
     with node(folder, {"file": tflite.adder(folder / "add.tflite")}) as (daemon, ledger):
@@ -51,7 +51,7 @@ def soak_reloads(folder, requests, reloads, picture_model=None):
 
 
 def soak_overload(folder, seconds):
-    """Gives `ok` replies a second at capacity and at five times it, in alternate rounds, and the daemon's footprints."""
+    """Gives `ok` replies a second at capacity and at five times it, in alternate rounds, and two footprints."""
     with node(folder, {"file": tflite.slow(folder / "slow.tflite", 10)}, constants=[0], qos=0) as (daemon, ledger):
         ledger.run(200, window=16)
         peak, flooded, before = [], [], footprint(daemon)

@@ -7,7 +7,6 @@ import logging
 import signal
 from pathlib import Path
 
-from inferd import probe
 from inferd.core.errors import SetupError
 from inferd.core.host import Workload
 from inferd.manifest.document import Manifest
@@ -15,7 +14,7 @@ from inferd.mqtt.announcer import Announcer
 from inferd.mqtt.intake import Intake
 from inferd.mqtt.link import address
 from inferd.node import systemd
-from inferd.node.discovery import follow_devices
+from inferd.node.discovery import follow_devices, scan_devices
 from inferd.node.features import FEATURES
 from inferd.node.reload import reload
 from inferd.node.state import Node
@@ -62,7 +61,7 @@ class Daemon:
         node.watch(self._stirred.set)
         node.watch(self._tell_status)
         self._intake.connection.watch(self._tell_status)
-        node.supervisor.devices_found(await asyncio.to_thread(probe.scan, node.manifest.accelerators))
+        await scan_devices(node.manifest.accelerators, node.supervisor.devices_found)
         async with asyncio.TaskGroup() as group:
             group.create_task(follow_devices(node.manifest.accelerators, node.supervisor.devices_found))
             await self._start_features()

@@ -11,10 +11,17 @@ from inferd.manifest.local import Accelerators
 
 log = logging.getLogger(__name__)
 _RESCAN_S = 5.0
+Found = Callable[[list[Device], float], None]  # with the time that the scan began
 
 
-async def follow_devices(accelerators: Accelerators, found: Callable[[list[Device]], None]) -> None:
-    """Runs until cancelled. Scans go on a thread, since a sick device can stall a read of sysfs."""
+async def scan_devices(accelerators: Accelerators, found: Found) -> None:
+    """On a thread, since a sick device can stall a read of sysfs."""
+    began = asyncio.get_running_loop().time()
+    found(await asyncio.to_thread(probe.scan, accelerators), began)
+
+
+async def follow_devices(accelerators: Accelerators, found: Found) -> None:
+    """Runs until cancelled."""
     loop, stirred = asyncio.get_running_loop(), asyncio.Event()
     with contextlib.ExitStack() as stack:
         try:
@@ -32,6 +39,6 @@ async def follow_devices(accelerators: Accelerators, found: Callable[[list[Devic
             stack.callback(loop.remove_reader, hotplug.fileno())
         while True:
             stirred.clear()
-            found(await asyncio.to_thread(probe.scan, accelerators))
+            await scan_devices(accelerators, found)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(stirred.wait(), _RESCAN_S)

@@ -13,6 +13,7 @@ from inferd.core.model_info import ModelInfo
 @dataclass(slots=True)
 class Failure:
     error: str
+    crashed: bool = False  # the worker died, rather than naming a fault of the model
     retry_at: float = math.inf
     backoff: Backoff = field(default_factory=lambda: Backoff(4.0, 600.0))
 

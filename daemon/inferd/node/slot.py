@@ -78,6 +78,7 @@ class Slot:
         self.failures = 0  # since it last worked
         self.retry_at = 0.0
         self.nef: str | None = None
+        self.steady_since = math.inf  # a stick leaves the bus and comes back while its firmware is sent
         self.process: WorkerProcess | None = None
         self._owner, self._loop = owner, asyncio.get_running_loop()
         self._backoff = Backoff(0.5, 10.0 if device.kind == "cpu" else 60.0)
@@ -124,6 +125,8 @@ class Slot:
     def begin(self, held: Held, describing: bool) -> None:
         assert self.lane is not None
         self.errand, self.lane.held = _Errand(held, describing, self._loop.time()), True
+        if self.device.kind == "kneron":
+            self.steady_since = math.inf
         self.send(frames.Describe(held.bundle) if describing else frames.Load(held.bundle))
         if not self.lane.running:
             self._expect_next()
@@ -198,7 +201,8 @@ class Slot:
 
     def _opened(self, depth: int) -> None:
         kind = self.device.kind
-        self.state, self.problem, self._ready_at = State.READY, None, self._loop.time()
+        self.state, self.problem = State.READY, None
+        self._ready_at = self.steady_since = self._loop.time()
         self.lane = Lane(next(_numbers), self.device.id, self._run, None if kind == "cpu" else depth, kind == "edgetpu")
         self._owner.scheduler.lanes[self.lane.number] = self.lane
 
@@ -247,14 +251,15 @@ class Slot:
         else:
             self._next_check(errand)
 
-    def _fail(self, held: Held, error: str) -> None:
+    def _fail(self, held: Held, error: str, crashed: bool = False) -> None:
         """A passing cause, such as memory or a slow moment, must not cost a model the rest of its year."""
         failure = held.failures.setdefault(self.device.id, Failure(error))
         failure.error, failure.retry_at = error, self._loop.time() + failure.backoff.next()
+        failure.crashed = crashed
         self._end_errand()
 
     def _end_errand(self) -> None:
-        self.errand = None
+        self.errand, self.steady_since = None, min(self.steady_since, self._loop.time())
         if self.lane is not None:
             self.lane.held = self._cause is not None
 
@@ -284,6 +289,7 @@ class Slot:
         if self._cause != RETIRED:
             log.warning("%s: %s", self.device.id, self.problem, extra={"accelerator": self.device.id})
         self.state, self.process, self.lane, self.errand, self._due = State.DOWN, None, None, None, math.inf
+        self.steady_since = math.inf
         self._set_timer()
         self.loaded.clear()
         if lane is not None:
@@ -303,7 +309,7 @@ class Slot:
         if errand.describing:
             held.described, held.fault = True, error
         else:
-            self._fail(held, error)
+            self._fail(held, error, crashed=True)
 
 
 def check_request(held: Held, number: int) -> tuple[bytes, bool]:

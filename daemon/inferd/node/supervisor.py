@@ -65,7 +65,7 @@ class Supervisor:
         self._serving, self._staging = serving, staging
         self.reconcile()
 
-    def devices_found(self, devices: Iterable[Device]) -> None:
+    def devices_found(self, devices: Iterable[Device], scan_began: float) -> None:
         found = {device.id: device for device in devices}
         for name, slot in self._others.items():
             device = found.get(name)
@@ -73,8 +73,7 @@ class Supervisor:
                 slot.device = device
                 if name not in self._found and slot.state is State.DOWN:
                     slot.forgive()
-            # A stick leaves the bus and comes back while its firmware is sent.
-            elif slot.state is State.READY and (slot.errand is None or slot.device.kind != "kneron"):
+            elif slot.steady_since < scan_began:
                 slot.kill(f"was stopped: {device.problem}" if device else "was stopped: the device is unplugged.")
         if found != self._found:
             self._found = found
@@ -222,10 +221,11 @@ class Supervisor:
         placing, preference = self.scheduler.placings[held.bundle.id], held.bundle.spec.preference()
         placing.tiers = [lanes for run_on in preference if (lanes := self._lanes(held, run_on))]
         placing.token = (held.info and held.info.cache_token) or held.bundle.id
+        own_faults = (fault.error for name, fault in held.failures.items() if name == CPU.id or not fault.crashed)
         displaced = self._staging is not None and held.nef is not None and held not in self._staging
         if placing.tiers or not self.settled(held, everywhere=True) or displaced:
             placing.absence = None
-        elif error := held.fault or ((failure := held.failures.get(CPU.id)) and failure.error):
+        elif error := held.fault or next(own_faults, None):
             placing.absence = Outcome(Status.MODEL_ERROR, error)
         else:
             causes = " ".join(self.absence(held, run_on) or "" for run_on in preference)
