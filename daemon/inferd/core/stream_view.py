@@ -1,0 +1,69 @@
+"""What other features may read of the streams, through `host.feature("streams")`. All of it is on the event loop."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+from inferd.manifest.streams import StreamSpec
+
+
+@dataclass(slots=True)
+class Counters:
+    """Totals since the stream started, over all its senders. A sound or a window of readings counts as a frame."""
+
+    frames: int = 0  # that the model answered
+    skipped: int = 0  # that were due, but gave way to a newer one
+    gated: int = 0  # in which nothing moved
+    failed: int = 0  # that the model did not answer
+    bad_readings: int = 0
+    refused: int = 0  # messages that were too large, or from one sender too many
+    events: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Still:
+    jpeg: bytes  # the latest frame that the model answered, with that answer drawn on it
+    result: Mapping[str, Any]  # as on the stream's topic
+
+
+class StreamView(Protocol):
+    """A sender is the levels that a wildcard matched. It is None for a source without a wildcard."""
+
+    @property
+    def spec(self) -> StreamSpec: ...
+
+    @property
+    def health(self) -> str:
+        """`ok`, `starting`, `stalled`, `failed`, `ended` or `missing`."""
+
+    @property
+    def problem(self) -> str | None: ...
+
+    @property
+    def counters(self) -> Counters: ...
+
+    def labels(self) -> Sequence[str]:
+        """Every label that it can count, as far as its model has loaded."""
+
+    def states(self) -> Mapping[str | None, Mapping[str, Any]]:
+        """By sender: the payload of its `state`."""
+
+    def latest(self, sender: str | None = None) -> Mapping[str, Any] | None:
+        """The latest result, as on the stream's topic."""
+
+    async def still(self, sender: str | None = None) -> Still | None:
+        """Drawn on demand. None for a stream without pictures, and while its source is away."""
+
+
+@runtime_checkable
+class StreamsView(Protocol):
+    @property
+    def streams(self) -> Mapping[str, StreamView]: ...
+
+    @property
+    def outbox_depth(self) -> int:
+        """Events that the broker has yet to acknowledge."""
+
+    @property
+    def outbox_dropped(self) -> int:
+        """Events given up since the daemon started."""
