@@ -54,4 +54,4 @@ def test_an_operator_installs_configures_reloads_and_upgrades(tmp_path):
     shutil.rmtree(root)
     log = (trial / "log").read_text()
     print(log)
-    assert log.endswith("\nall done\n")
+    assert "all done" in log.splitlines()

@@ -30,6 +30,7 @@ class Bundle(Struct, frozen=True):
     spec: ModelSpec
     files: dict[str, BundledFile]  # by manifest key; `labels` only when it names a file
     check_inputs: tuple[BundledFile, ...] = ()  # one for each of `spec.checks`
+    derived: str = ""  # an empty file, where workers share what they derive from `file`
 
 
 def open_bundle(name: str, spec: ModelSpec, contents: Mapping[str, bytes] | None = None) -> Bundle:
@@ -47,11 +48,18 @@ def open_bundle(name: str, spec: ModelSpec, contents: Mapping[str, bytes] | None
     checks = [replace(check, input=file.sha256) for check, file in zip(spec.checks, check_inputs, strict=True)]
     settings = replace(spec, checks=checks, **{key: file.sha256 for key, file in files.items()})
     identity = hashlib.sha256(msgspec.json.encode([name, settings])).hexdigest()[:16]
-    return Bundle(identity, name, spec, files, tuple(check_inputs))
+    derived = _shared_path(os.memfd_create("inferd-derived")) if "file" in files else ""
+    return Bundle(identity, name, spec, files, tuple(check_inputs), derived)
 
 
 def close_bundle(bundle: Bundle) -> None:
     _close(*bundle.files.values(), *bundle.check_inputs)
+    if bundle.derived:
+        os.close(int(Path(bundle.derived).name))
+
+
+def _shared_path(descriptor: int) -> str:
+    return f"/proc/{os.getpid()}/fd/{descriptor}"
 
 
 def _close(*files: BundledFile) -> None:
@@ -73,4 +81,4 @@ def _freeze(key: str, source: str, content: bytes | None) -> BundledFile:
                 ) from None
         copy.seek(0)
         digest = hashlib.file_digest(copy, "sha256").hexdigest()
-        return BundledFile(source, f"/proc/{os.getpid()}/fd/{os.dup(copy.fileno())}", digest)
+        return BundledFile(source, _shared_path(os.dup(copy.fileno())), digest)

@@ -21,6 +21,7 @@ from inferd.node.state import Node
 
 log = logging.getLogger(__name__)
 _DRAIN_S = 20.0
+_RETRY_S = 30.0
 
 
 class Daemon:
@@ -76,7 +77,8 @@ class Daemon:
             group.create_task(self._announcer.send_metrics())
             group.create_task(self._follow_hangups())
             while True:
-                await self._stirred.wait()
+                with contextlib.suppress(TimeoutError):  # a feature that could not start is tried again
+                    await asyncio.wait_for(self._stirred.wait(), _RETRY_S)
                 self._stirred.clear()
                 await self._start_features()
 

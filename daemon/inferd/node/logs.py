@@ -61,6 +61,7 @@ def start_logging(node: str) -> None:
             handler.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
         else:
             handler = JournalHandler(SYSLOG_IDENTIFIER="inferd", INFERD_NODE=node)
+            handler.setFormatter(logging.Formatter())
     handler.addFilter(Tidy())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("inferd").setLevel(logging.INFO)

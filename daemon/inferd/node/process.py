@@ -21,7 +21,7 @@ _REAP_PATIENCE_S = 0.25
 def describe_exit(code: int | None) -> str:
     if code is None:
         return "is stuck in the kernel"
-    return f"died of {signal.Signals(-code).name}" if -code in signal.valid_signals() else f"exited with status {code}"
+    return f"died of {signal.Signals(-code).name}" if -code in [*signal.Signals] else f"exited with status {code}"
 
 
 class WorkerProcess:
