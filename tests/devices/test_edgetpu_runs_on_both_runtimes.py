@@ -1,7 +1,6 @@
 """Each test runs on ai-edge-litert, and on tflite-runtime 2.14 with numpy 1.26 from `runtime_dir`."""
 
 import signal
-import sys
 from pathlib import Path
 
 import msgspec
@@ -13,22 +12,16 @@ from inferd.core.jobs import Form
 from inferd.manifest.local import EdgeTpu
 from tests.doubles.traffic import wait_until_serving
 from tests.support import tflite
-from tests.support.data import ROOT, need
+from tests.support.old_runtime import OLD_RUNTIME, old_runtime
 from tests.support.tflite_graph import Graph
 from tests.support.worker import Worker
 
-OLD_RUNTIME = ROOT / ".cache" / "tflite-runtime-2.14"
 RED = tflite.picture("red")
 
 
 @pytest.fixture(params=["ai-edge-litert", "tflite-runtime"])
 def runtime_dir(request):
-    if request.param == "ai-edge-litert":
-        return None
-    if sys.version_info >= (3, 12):
-        pytest.skip("tflite-runtime 2.14 has no wheel for this Python")
-    need((OLD_RUNTIME / "tflite_runtime").is_dir(), "tflite-runtime 2.14, which `make test` installs")
-    return str(OLD_RUNTIME)
+    return old_runtime() if request.param == "tflite-runtime" else None
 
 
 @pytest.fixture

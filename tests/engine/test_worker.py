@@ -1,5 +1,6 @@
 """The worker process: its order of answers, its memory, and how it lives and dies."""
 
+import os
 import resource
 import signal
 import subprocess
@@ -14,13 +15,33 @@ import pytest
 from inferd.core.devices import Device
 from inferd.core.frames import Broken, Describe, Done, EndSession, Load, Modelled, Run, Unload
 from inferd.core.jobs import Form, Options
-from inferd.manifest.local import Accelerators, EdgeTpu
+from inferd.manifest.local import Accelerators, EdgeTpu, Limits
 from tests.support import tflite
 from tests.support.data import ROOT
+from tests.support.old_runtime import old_runtime
 from tests.support.tensor_models import spreader, tiler
 from tests.support.tflite_graph import Graph, options
 from tests.support.waiting import until
 from tests.support.worker import Worker
+
+
+@pytest.fixture(scope="module", params=["ai-edge-litert", "tflite-runtime"])
+def env(request, tmp_path_factory):
+    """A CPU worker ignores `runtime_dir`, so the old runtime is put on its path under the new one's name."""
+    if request.param == "ai-edge-litert":
+        return None
+    alias = tmp_path_factory.mktemp("runtime") / "ai_edge_litert"
+    alias.mkdir()
+    (alias / "__init__.py").write_text("from tflite_runtime import __version__")
+    (alias / "interpreter.py").write_text("from tflite_runtime.interpreter import *")
+    return os.environ | {"PYTHONPATH": f"{alias.parent}:{old_runtime()}"}
+
+
+@pytest.fixture(scope="module")
+def worker(env):
+    with Worker(limits=Limits(max_tensor_mb=64), env=env) as running:
+        assert ("/tflite_runtime/" in Path(f"/proc/{running.process.pid}/maps").read_text()) == bool(env)
+        yield running
 
 
 def test_a_burst_is_answered_in_order_whatever_fails(worker, bundle, tmp_path):
@@ -66,7 +87,11 @@ def test_a_bad_picture_does_not_keep_the_lent_buffer(worker, bundle, tmp_path):
         (spreader, [[1]] * 8, [[[1]] * n for n in (100, 4000, 100_000)]),
     ],
 )
-def test_past_the_memory_limit_is_out_of_memory_and_the_worker_lives(worker, bundle, tmp_path, graph, fits, too_much):
+def test_past_the_memory_limit_is_out_of_memory_and_the_worker_lives(
+    env, worker, bundle, tmp_path, graph, fits, too_much
+):
+    if env and graph is tiler:
+        pytest.skip("tflite-runtime 2.14 crashes when it cannot grow a tensor in the middle of a run")
     model, process = bundle(graph().save(tmp_path / "m.tflite")), psutil.Process(worker.process.pid)
     worker.load(model)
     for request in too_much * 2:
@@ -84,12 +109,12 @@ def test_a_large_batch_gives_its_memory_back(worker, bundle, tmp_path):
     assert process.memory_info().rss - before < 16 << 20
 
 
-def test_two_hundred_reloads_stay_flat(bundle, tmp_path):
+def test_two_hundred_reloads_stay_flat(env, bundle, tmp_path):
     graph = Graph()
     layer = [graph.input("x", [1, 512]), graph.constant(np.ones((512, 512))), -1]
     graph.output(graph.op("FULLY_CONNECTED", layer, [1, 512], options=options("FullyConnected")), "y")
     model, sizes = bundle(graph.save(tmp_path / "megabyte.tflite")), []
-    with Worker() as worker:
+    with Worker(env=env) as worker:
         process = psutil.Process(worker.process.pid)
         for _ in range(200):
             worker.load(model)
@@ -100,8 +125,8 @@ def test_two_hundred_reloads_stay_flat(bundle, tmp_path):
     assert sizes[-1][1] == sizes[10][1]
 
 
-def test_it_outlives_the_groups_signals_and_ends_with_its_socket(bundle, tmp_path):
-    with Worker() as worker:
+def test_it_outlives_the_groups_signals_and_ends_with_its_socket(env, bundle, tmp_path):
+    with Worker(env=env) as worker:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             worker.process.send_signal(number)
         worker.load(bundle(tflite.adder(tmp_path / "a.tflite")))
