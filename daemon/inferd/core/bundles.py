@@ -15,6 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from inferd.core.errors import model_error
+from inferd.core.memory_file import memory_file
 from inferd.manifest.models import FILE_KEYS, ModelSpec
 
 
@@ -48,7 +49,7 @@ def open_bundle(name: str, spec: ModelSpec, contents: Mapping[str, bytes] | None
     checks = [replace(check, input=file.sha256) for check, file in zip(spec.checks, check_inputs, strict=True)]
     settings = replace(spec, checks=checks, **{key: file.sha256 for key, file in files.items()})
     identity = hashlib.sha256(msgspec.json.encode([name, settings])).hexdigest()[:16]
-    derived = _shared_path(os.memfd_create("inferd-derived")) if "file" in files else ""
+    derived = _shared_path(memory_file("inferd-derived")) if "file" in files else ""
     return Bundle(identity, name, spec, files, tuple(check_inputs), derived)
 
 
@@ -68,7 +69,7 @@ def _close(*files: BundledFile) -> None:
 
 
 def _freeze(key: str, source: str, content: bytes | None) -> BundledFile:
-    with os.fdopen(os.memfd_create("inferd-model"), "w+b") as copy:
+    with os.fdopen(memory_file("inferd-model"), "w+b") as copy:
         if content is not None:
             copy.write(content)
         else:
