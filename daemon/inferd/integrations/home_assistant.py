@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from inferd.core.durable import write_durably
 from inferd.core.host import Host
+from inferd.core.stream_view import StreamsView
 from inferd.integrations.entities import Device, Entity
 from inferd.manifest.streams import StreamSpec, source_kind
 from inferd.mqtt.connection import Connection, Delivery, Message
@@ -24,6 +25,7 @@ _STATUS = "homeassistant/status"
 _PACE_S = 1.0
 # A classifier can name a thousand things and a wildcard match any number of senders. Each would be two entities a zone.
 MOST_LABELS, MOST_SENDERS = 32, 16
+_FEW_LABELS = 8  # so few that none has to be seen before it is announced
 
 
 class _Sighting(Struct, array_like=True):
@@ -52,10 +54,9 @@ class HomeAssistant:
         self._device = Device(host.manifest.mqtt.prefix, host.manifest.node.name)
         self._path = Path(host.manifest.node.state_dir, "home_assistant.json")
         self._record = _load(self._path)
-        # By stream and sender: each label that its state has counted, and those that it counts now.
+        # By stream and sender: each label that its state has ever counted.
         seen = self._record.seen if self._record else {}
         self._seen = {stream: {one.sender: one.labels for one in sightings} for stream, sightings in seen.items()}
-        self._counted: dict[tuple[str, str | None], set[str]] = {}
         self._warm: set[str] = set()
         self._sent: bytes | None = None
         self._away = self._connected = False
@@ -101,9 +102,8 @@ class HomeAssistant:
         senders = self._seen.setdefault(stream, {}) if stream in (self._host.workload.streams or {}) else None
         if senders is None or (sender not in senders and len(senders) >= MOST_SENDERS):
             return
-        if counted.keys() != self._counted.get((stream, sender)):
-            self._counted[stream, sender] = set(counted)
-            senders[sender] = [*dict.fromkeys([*senders.get(sender, ()), *counted])][:MOST_LABELS]
+        if (labels := [*dict.fromkeys([*senders.get(sender, ()), *counted])][:MOST_LABELS]) != senders.get(sender):
+            senders[sender] = labels
             self._stale.set()
 
     async def _follow(self) -> None:
@@ -149,26 +149,24 @@ class HomeAssistant:
     def _entities(self) -> dict[str, Entity]:
         host, streams = self._host, self._host.workload.streams or {}
         self._warm |= host.metrics()["accelerator_temperatures_c"].keys()  # one that drops out keeps its history
-        self._seen = {name: self._still_counted(name, spec) for name, spec in streams.items()}
-        self._counted = {key: labels for key, labels in self._counted.items() if key[0] in streams}
+        self._seen = {name: self._labels(name, spec) for name, spec in streams.items()}
         found = [*self._device.diagnostics([*host.workload.models], sorted(self._warm), bool(host.manifest.fleet))]
         for name, spec in streams.items():
             found += self._device.stream(name, spec, self._seen[name])
         return {entity["unique_id"]: entity for entity in found}
 
-    def _still_counted(self, stream: str, spec: StreamSpec) -> dict[str | None, list[str]]:
-        """What has been seen so far, less what the stream's present source, model and classes rule out."""
-        host, kept = self._host, {}
-        model, info = host.workload.models.get(spec.model), host.model_info(spec.model)
-        named = spec.classes or (model and model.classes) or (info and info.labels) or ()
-        possible = {str(label).casefold() for label in named}
-        source = host.manifest.sources[spec.source].url if spec.source in host.manifest.sources else spec.source
-        wildcard = source_kind(source) == "mqtt" and ("+" in source or "#" in source)
-        for sender, labels in self._seen.get(stream, {}).items():
-            if wildcard or sender is None:
-                counted = self._counted.get((stream, sender), labels)  # until its state is heard, assume no change
-                kept[sender] = [name for name in labels if name in counted or name.casefold() in possible or not named]
-        return kept
+    def _labels(self, stream: str, spec: StreamSpec) -> dict[str | None, list[str]]:
+        """By sender: what has been seen so far, less what the stream's present source, model and classes rule out."""
+        feature, sources = self._host.feature("streams"), self._host.manifest.sources
+        view = feature.streams.get(stream) if isinstance(feature, StreamsView) else None
+        possible = dict.fromkeys(view.labels() if view else ())  # none while its model is out of service
+        source = sources[spec.source].url if spec.source in sources else spec.source
+        seen = self._seen.get(stream, {})
+        if not (source_kind(source) == "mqtt" and {"+", "#"} & set(source)):
+            seen = {None: seen.get(None, [])}
+        if 0 < len(possible) <= _FEW_LABELS:
+            return {sender: [*possible] for sender in seen}
+        return {sender: [name for name in names if name in possible or not possible] for sender, names in seen.items()}
 
     async def _send(self, topic: str, payload: bytes) -> None:
         self._sent = payload  # first, so that a birth heard meanwhile still counts

@@ -15,11 +15,20 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from inferd.core.host import Host
+from inferd.core.stream_view import StreamsView
 from inferd.mqtt.connection import Connection
 from inferd.web.answers import json_response
 from inferd.web.history import BUCKETS_S, History
 
 HEALTH = "/healthz"
+_FATES = {
+    "answered": "frames",
+    "skipped": "skipped",
+    "gated": "gated",
+    "failed": "failed",
+    "malformed": "bad_readings",
+    "refused": "refused",
+}
 
 
 class Metrics(Collector):
@@ -36,6 +45,8 @@ class Metrics(Collector):
         yield from _node(info, figures, self._control.connected)
         yield from self._models(info, figures)
         yield from _accelerators(info, figures)
+        if isinstance(streams := self._host.feature("streams"), StreamsView):
+            yield from _streams(streams)
 
     async def _scrape(self, request: web.Request) -> web.Response:
         encode, kind = choose_encoder(request.headers.get(hdrs.ACCEPT, ""))
@@ -87,6 +98,18 @@ def _accelerators(info: dict[str, Any], figures: dict[str, Any]) -> Iterator[Met
     yield _gauge("accelerator_usable", "1 while the accelerator is in service", usable, "accelerator")
     heat = figures["accelerator_temperatures_c"].items()
     yield _gauge("accelerator_temperature_celsius", "The accelerator's temperature", heat, "accelerator")
+
+
+def _streams(feature: StreamsView) -> Iterator[Metric]:
+    """Senders and labels come from outside, so they are never labels here."""
+    views = feature.streams.items()
+    yield _gauge("stream_up", "1 while the source delivers", ((name, v.health == "ok") for name, v in views), "stream")
+    fates = ((name, fate, getattr(view.counters, key)) for name, view in views for fate, key in _FATES.items())
+    yield _counter("stream_frames", "Frames and readings, by what became of them", fates, "stream", "fate")
+    events = ((name, view.counters.events) for name, view in views)
+    yield _counter("stream_events", "Enters and leaves", events, "stream")
+    yield _gauge("outbox_events", "Events that the broker has yet to acknowledge", [(feature.outbox_depth,)])
+    yield _counter("outbox_dropped_events", "Events given up", [(feature.outbox_dropped,)])
 
 
 def _gauge(name: str, help_text: str, rows: Iterable[tuple[Any, ...]], *labels: str) -> Metric:

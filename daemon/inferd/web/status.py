@@ -1,16 +1,22 @@
 """The status page: its files, and the state that it polls. Nothing under `/page/` is an API."""
 
+import itertools
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
+from http import HTTPStatus
 from importlib import resources
 from pathlib import PurePath
+from typing import Any
 
 from aiohttp import web
 
 from inferd.core.host import Host
+from inferd.core.stream_view import StreamsView, StreamView
 from inferd.mqtt.connection import Connection
 from inferd.web.answers import json_response
 from inferd.web.history import History
 
+_MOST_SENDERS = 16  # cards for one stream
 _KINDS = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 FILES = {
     "/" if file.name == "index.html" else f"/page/{file.name}": file
@@ -28,11 +34,13 @@ class StatusPage:
             web.get(path, partial(_file, file.read_bytes(), _KINDS[PurePath(file.name).suffix]))
             for path, file in FILES.items()
         ]
-        return [*files, web.get("/page/state", self._state)]
+        return [*files, web.get("/page/state", self._state), web.get("/page/streams/{stream}", self._still)]
 
     async def _state(self, request: web.Request) -> web.Response:
         host = self._host
-        infos = {name: host.model_info(name) for name in host.workload.models}
+        pictures = [
+            name for name in host.workload.models if (info := host.model_info(name)) and info.takes == "picture"
+        ]
         return json_response(
             {
                 "node": host.manifest.node.name,
@@ -40,9 +48,39 @@ class StatusPage:
                 "metrics": host.metrics(),
                 "broker_problem": self._control.problem,
                 "history": self._history.series(),
-                "picture_models": [name for name, info in infos.items() if info and info.takes == "picture"],
+                "picture_models": pictures,
+                "streams": [*_cards(_streams(host), pictures)],
             }
         )
+
+    async def _still(self, request: web.Request) -> web.Response:
+        view = _streams(self._host).get(request.match_info["stream"])
+        if view is None or (still := await view.still(request.query.get("sender"))) is None:
+            return web.Response(status=HTTPStatus.NO_CONTENT)
+        return web.Response(body=still.jpeg, content_type="image/jpeg")
+
+
+def _streams(host: Host) -> Mapping[str, StreamView]:
+    feature = host.feature("streams")
+    return feature.streams if isinstance(feature, StreamsView) else {}
+
+
+def _cards(views: Mapping[str, StreamView], picture_models: Collection[str]) -> Iterator[dict[str, Any]]:
+    for name, view in views.items():
+        for sender, state in itertools.islice((view.states() or {None: {}}).items(), _MOST_SENDERS):
+            latest = view.latest(sender) or {}
+            yield {
+                "stream": name,
+                "sender": sender,
+                "model": view.spec.model,
+                "pictures": view.spec.model in picture_models,
+                "health": state.get("source_health", view.health),
+                "problem": state.get("problem") or view.problem,
+                "frames": view.counters.frames,
+                "state": state,
+                "best": next(iter(latest.get("classes", ())), None),
+                "score": latest.get("score"),
+            }
 
 
 async def _file(content: bytes, kind: str, request: web.Request) -> web.Response:

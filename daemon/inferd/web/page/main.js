@@ -2,15 +2,11 @@
 
 import { ask, hasToken, keepToken, pause } from "./api.js";
 import { byId, heading, html, joined, pill, quantity, rounded, show } from "./dom.js";
-import { plot } from "./plots.js";
+import { plot, smoothed, sum } from "./plots.js";
 import { showStreams } from "./streams.js";
 import { offerModels } from "./trial.js";
 
-const RECENT_S = 5;
 const main = document.querySelector("main");
-
-const sum = (values) => values.reduce((total, value) => total + value, 0);
-const recentRate = (counts) => sum(counts.slice(-RECENT_S)) / RECENT_S;
 
 function showHealth(tone, text) {
   byId("health").className = `pill ${tone}`;
@@ -24,7 +20,7 @@ function uptime(seconds) {
 
 function figures({ metrics, history }) {
   return [
-    ["Inferences", sum(Object.values(history).map(({ good }) => recentRate(good))), "/s"],
+    ["Inferences", sum(Object.values(history).map(({ good }) => smoothed(good).at(-1))), "/s"],
     ["Waiting", metrics.queue_depth, ""],
     ["CPU", Math.round(metrics.cpu_percent), "%"],
     ["Memory", metrics.memory_mb, "MB"],
@@ -38,13 +34,12 @@ const figure = ([name, value, unit]) => html("div", "", html("dt", "quiet", name
 function model({ name, task, usable, accelerators, problem, good, failed, mean_ms }) {
   const trouble = problem ? pill(usable ? "warn" : "bad", usable ? "Fallback" : "Out of service") : null;
   const failures = sum(failed) ? pill("bad", `${rounded(sum(failed))} failed`) : null;
-  return html(
-    "article",
-    "entry model",
-    html("div", "", heading(name, [task, accelerators.join(", ")]), trouble ?? failures),
-    plot({ kind: "rate", title: "Rate", unit: "/s", now: recentRate(good), values: good, failures: failed }),
-    plot({ kind: "latency", title: "Latency", unit: "ms", now: mean_ms.findLast((ms) => ms !== null), values: mean_ms }),
-  );
+  const plots = [
+    plot({ kind: "rate", title: "Rate", unit: "/s", values: smoothed(good), failures: failed }),
+    plot({ kind: "latency", title: "Latency", unit: "ms", values: mean_ms }),
+  ];
+  const title = html("div", "title", heading(name, [task, accelerators.join(", ")]), trouble ?? failures);
+  return html("article", "entry model", title, sum(good) + sum(failed) ? plots : html("p", "quiet", "No requests"));
 }
 
 function accelerator({ id, product, usable, problem, celsius }) {
@@ -80,7 +75,7 @@ function render(state) {
 async function logIn() {
   showHealth("", "Locked");
   main.hidden = true;
-  showStreams({});
+  showStreams([]);
   byId("login").hidden = false;
   byId("login-error").textContent = hasToken() ? "That is not this node's token." : "";
   byId("token").select();

@@ -1,4 +1,4 @@
-// A picture with a result drawn over it: boxes, zones, skeletons and masks.
+// A picture with a result drawn over it: boxes, skeletons and masks.
 
 import { html, percent, styled, svg } from "./dom.js";
 
@@ -23,15 +23,14 @@ export async function loadImage(source) {
 }
 
 // Gives the element to show. `image` has loaded.
-export async function annotated(image, result, zones = {}) {
+export async function annotated(image, result) {
   const marks = [...(result.detections ?? []), ...(result.poses ?? [])].reverse(); // the best on top
   const shapes = svg(
     "svg",
     { viewBox: "0 0 1 1", preserveAspectRatio: "none", "aria-hidden": true },
-    Object.values(zones).map((corners) => svg("polygon", { class: "zone", points: corners.join(" ") })),
     marks.map((found) => styled(svg("g", {}, box(found), skeleton(found)), { "--tone": toneOf(found) })),
   );
-  const tags = [...Object.entries(zones).map(zoneTag), ...marks.filter((found) => found.box).map(boxTag)];
+  const tags = marks.filter((found) => found.box).map(boxTag);
   const picture = html("div", "picture", image, result.mask && (await tinted(result)), shapes, tags);
   return styled(picture, { "--aspect": image.naturalWidth / image.naturalHeight });
 }
@@ -57,14 +56,8 @@ const beside = (left, right) => (left > 0.6 ? { right: `${(1 - right) * 100}%` }
 
 function boxTag(found) {
   const [left, top, right] = found.box;
-  const second = found.then && findings(found.then)?.[0];
-  const tag = html("span", "tag", `${nameOf(found)} ${percent(found.score)}`, second && ` · ${nameOf(second)}`);
+  const tag = html("span", "tag", `${nameOf(found)} ${percent(found.score)}`);
   return styled(tag, { "--tone": toneOf(found), top: `max(0px, ${top * 100}% - 19px)`, ...beside(left, right) });
-}
-
-function zoneTag([name, corners]) {
-  const [x, y] = corners.reduce((best, corner) => (corner[1] - corner[0] > best[1] - best[0] ? corner : best));
-  return styled(html("span", "tag of-zone", name), { bottom: `${(1 - y) * 100}%`, margin: "5px", ...beside(x, x) });
 }
 
 // The mask holds class numbers. Class 0 is the background.
