@@ -89,6 +89,22 @@ def colour_detector(path, order="tf1", labels=None, dtype="uint8", size=64):
     return _save_labelled(graph, path, labels, [""] * 4)
 
 
+def post_processor(path, found, classes, order=(0, 1, 2, 3)):
+    """The real detection operator, always shown `found`: (class, score, box) rows. `order` permutes its outputs."""
+    graph, rows = Graph(), len(found)
+    mean = _reduce(graph, "MEAN", picture_input(graph, 16), [0, 1, 2, 3], [])
+    offsets = graph.op("MUL", [mean, graph.constant(np.zeros((1, rows, 4)))], [1, rows, 4])
+    scores = [[[0] + [score * (number == each) for each in range(classes)] for number, score, _ in found]]
+    anchors = [((y0 + y1) / 2, (x0 + x1) / 2, y1 - y0, x1 - x0) for _, _, (x0, y0, x1, y1) in found]
+    settings = {"max_detections": 10, "max_classes_per_detection": 1, "num_classes": classes}
+    settings |= {"nms_score_threshold": 0.01, "nms_iou_threshold": 0.9} | {f"{axis}_scale": 1.0 for axis in "xywh"}
+    inputs, outputs = [offsets, graph.constant(scores), graph.constant(anchors)], [graph.tensor([]) for _ in range(4)]
+    graph.operator("TFLite_Detection_PostProcess", inputs, outputs, flexbuffers.Dumps(settings))
+    for place in order:
+        graph.output(outputs[place])
+    return graph.save(path)
+
+
 def canned(path, outputs, dtype="uint8", size=64, packed=None):
     """A picture model that always gives `outputs`: arrays, or (array of real values, dtype, quant)."""
     graph = Graph()

@@ -8,6 +8,7 @@ Raise `DeviceError` when the device is at fault, whatever the model: the worker 
 `InferenceError` when the model or the request is: the worker answers with it and lives.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -55,6 +56,7 @@ class Accelerator(ABC):
     on_host = False  # it runs on the worker's own core, so preparing on other threads gains nothing
     owns_process = False  # set by a worker, whose limits it may change
     spare_cores = 0  # set before each run: cores that nothing else wants just now
+    floor = -math.inf  # set before each run: a detector's boxes that score less will not be read
 
     def __init__(self, setup: Open) -> None:
         self.setup = setup
@@ -76,6 +78,9 @@ class Accelerator(ABC):
     @abstractmethod
     def collect(self) -> list[Array]:
         """Wait for the oldest run, and give all its outputs. They need only last until the next call of any method."""
+
+    def idle(self) -> None:  # noqa: B027
+        """Every request has its answer, so this is the time for what would have delayed one."""
 
     def close(self) -> None:  # noqa: B027
         """Let go of the device, when the daemon ends the worker in good order."""

@@ -1,5 +1,6 @@
 """Runs a .tflite file through the runtime's `Interpreter`, on the CPU or behind a delegate."""
 
+import copy
 import ctypes
 import errno
 import math
@@ -41,9 +42,11 @@ def interpreter_module(setup: Open) -> Any:
 class InterpreterExecutor(Executor):
     """The interpreter is dropped after any failure, which can leave it corrupt, and is built again when next needed."""
 
-    def __init__(self, owner: "InterpreterAccelerator", bundle: Bundle, file: Description) -> None:
+    def __init__(self, owner: "InterpreterAccelerator", bundle: Bundle, file: Description, path: str = "") -> None:
+        """`path` is that of a rewrite to run instead, whose inputs and outputs have the same indexes."""
         self.owner, self.file = owner, file
         self.source = bundle.files[owner.file_key]
+        self.path, self.threads = path or self.source.path, 1
         self.interpreter: Any = None
         self._indexes = [tensor.index for tensor in file.inputs]
         self._usual = self._shapes = [tensor.shape for tensor in file.inputs]
@@ -56,14 +59,23 @@ class InterpreterExecutor(Executor):
             or any(not tensor.shape or tensor.dtype == "string" for tensor in (*file.inputs, *file.outputs))
             or any(tensor.dtype in ("int32", "int64") for tensor in file.inputs)
         )
-        self._resizable = any(tensor.dynamic for tensor in file.inputs)
+        self.resizable = any(tensor.dynamic for tensor in file.inputs)
         self._grown = 0
 
     def new_interpreter(self) -> Any:
         delegates = [self.owner.delegate] if self.owner.delegate else None
         return self.owner.runtime.Interpreter(
-            model_path=self.source.path, experimental_delegates=delegates, num_threads=1
+            model_path=self.path, experimental_delegates=delegates, num_threads=self.threads
         )
+
+    def read_instead(self, indexes: Sequence[int]) -> None:
+        """Give these tensors as the outputs."""
+        self._outputs = [(index, True) for index in indexes]
+
+    def twin(self, threads: int) -> "InterpreterExecutor":
+        twin = copy.copy(self)
+        twin.interpreter, twin.threads, twin._shapes = None, threads, self._usual
+        return twin
 
     def build(self) -> Any:
         try:
@@ -90,7 +102,7 @@ class InterpreterExecutor(Executor):
         if self.interpreter is None:
             self.build()
         shapes = self._usual
-        if self._resizable and inputs[0] is not None:
+        if self.resizable and inputs[0] is not None:
             shapes = [values.shape for values in inputs if values is not None]
         if signature or self._shapes != self._usual or shapes != self._usual or (self._delicate and not _lent(inputs)):
             return self._run_bounded(inputs, shapes, signature)
@@ -151,7 +163,7 @@ class InterpreterExecutor(Executor):
 
     def _failure(self, error: Exception) -> Exception:
         self.interpreter = None
-        said = str(error).replace(self.source.path, self.source.name)
+        said = str(error).replace(self.path, self.source.name)
         return _missing_operator(said, self.source.name, self.file) or self.owner.failure(
             RuntimeError(said), self.source.name
         )

@@ -33,6 +33,7 @@ class Plan:
     signature: str | None = None
     warnings: Sequence[str] = ()
     apart: bool = False  # each run starts clean, as the rows of a batch do outside a session
+    floor: float = -math.inf  # see `Accelerator.floor`
 
 
 @dataclass(slots=True)
@@ -114,12 +115,16 @@ class Model:
         if request.picture is not None:
             buffer = self.shared.executor.lend() if lend and self._lends else None
             if buffer is not None:
-                return Plan([[None]], self.task.prepare(request, buffer))
+                return Plan([[None]], self.task.prepare(request, buffer), floor=self._floor(request))
             buffer, context = self.picture(request)
-            return Plan([[buffer]], context)
+            return Plan([[buffer]], context, floor=self._floor(request))
         if request.audio is not None:
             return self.audio(request)
         return self.tensors(request, view, self.conformed(request, view), apart=True)
+
+    def _floor(self, request: Request) -> float:
+        threshold = self.task.threshold if request.options.threshold is None else request.options.threshold
+        return threshold if self.info.task == "detect" and request.outputs is None and threshold else -math.inf
 
     def view(self, request: Request) -> View:
         """The tensors that a request speaks of. Refuses unknown names before anything runs."""
@@ -198,6 +203,7 @@ class Model:
         return [outputs[place] for place in self.layout.open_outputs]
 
     def execute(self, state: State, plan: Plan) -> list[Array]:
+        self._accelerator.floor = plan.floor
         if isinstance(plan.runs, list):
             if not plan.runs:
                 return []

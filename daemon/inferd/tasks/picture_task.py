@@ -153,7 +153,10 @@ AS_GIVEN = Geometry(0, 0)  # stands in when a request brought the input tensor r
 def result(geometry: Geometry | None, key: str, value: object) -> Result:
     if geometry is None:
         return {key: value}
-    return {"image": {"width": geometry.width, "height": geometry.height}, key: value}
+    image = {"width": geometry.width, "height": geometry.height}
+    if geometry.orientation != 1:
+        image["orientation"] = geometry.orientation
+    return {"image": image, key: value}
 
 
 def placed(box: Sequence[float], geometry: Geometry) -> list[float]:
@@ -166,7 +169,9 @@ def _picture_input(subject: Subject, tensor: Tensor, canvas: Canvas, family: Fam
     spec = subject.bundle.spec
     mean: float | Sequence[float] | None
     std: float | Sequence[float] | None
-    if spec.normalize:
+    if canvas.channels == 4 and tensor.dtype == "uint8" and tensor.quantization is None:
+        mean = std = None  # a Kneron takes RGBA bytes, and applies `normalize` itself
+    elif spec.normalize:
         mean, std = spec.normalize.mean, spec.normalize.std
     elif tensor.dtype != "float32":
         mean = std = None  # whatever the metadata says: some files' figures would saturate their own input

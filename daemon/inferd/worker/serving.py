@@ -63,6 +63,7 @@ def _serve_on_host(channel: Channel, engine: Engine) -> None:
                     continue
                 since = before = now
             channel.send(done, result)
+        engine.accelerator.idle()
 
 
 class _Pipeline:
