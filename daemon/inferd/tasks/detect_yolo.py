@@ -11,6 +11,7 @@ from inferd.tasks.picture_task import Canvas, Family, core_shape, quant_of, read
 from inferd.tasks.selection import Selection
 
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
+_ORDERS = ((True, False), (False, True), (False, False), (True, True))  # channels first, objectness; usual ones first
 _COCO_CLASSES = 80
 _FINISHED = ((100, 6), (300, 6))  # exports that have run NMS themselves: corners, score and class
 _PIXELS_FROM = 4  # a box's centre lies beyond this only when it is in pixels
@@ -49,8 +50,8 @@ def yolo(canvas: Canvas, outputs: Sequence[Tensor], label_count: int | None) -> 
     }
     choices = [
         (channels_first, objectness, rows, fields - 4 - objectness)
-        for channels_first, (rows, fields) in ((False, shape), (True, shape[::-1]))
-        for objectness in (False, True)
+        for channels_first, objectness in _ORDERS
+        for rows, fields in [shape[::-1] if channels_first else shape]
         if fields - 4 - objectness > 0
     ]
     by_grid = [choice for choice in choices if choice[2] / (3 if choice[1] else 1) in cells]
