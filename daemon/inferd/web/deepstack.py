@@ -4,6 +4,7 @@ Frigate reads every answer as JSON, stops at the first low score or unknown labe
 Home Assistant needs `predictions` even when it is empty, and divides by the picture's size as stored, not upright.
 """
 
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from urllib.parse import parse_qsl
 
 from aiohttp import BodyPartReader, web
 
+from inferd import __version__
 from inferd.core.errors import Status, excerpt
 from inferd.core.host import Host
 from inferd.core.jobs import Form, Options, Outcome
@@ -79,11 +81,18 @@ class DeepStack:
             web.post("/v1/vision/detection", self._detect),
             web.post("/v1/vision/custom/list", self._list),
             web.post("/v1/vision/custom/{model}", self._detect),
+            web.get("/v1/status/updateavailable", self._update),
         ]
 
     async def _list(self, request: web.Request) -> web.Response:
         await self._read(request)
         return json_response({"success": True, "models": [*self._detectors()]} | self._about("list-custom"))
+
+    async def _update(self, request: web.Request) -> web.Response:
+        """Servers written for Blue Iris answer this, so it may well ask."""
+        await self._read(request)
+        version = dict(zip(("major", "minor", "patch"), map(int, re.findall(r"\d+", __version__)), strict=False))
+        return json_response({"success": True, "updateAvailable": False, "current": version, "latest": version})
 
     async def _detect(self, request: web.Request) -> web.Response:
         form, custom = await self._read(request), request.match_info.get("model")

@@ -10,6 +10,8 @@ const BONES = [
   ...["left", "right"].flatMap((side) => LIMBS.map((limb) => limb.split(" ").map((joint) => `${side}_${joint}`))),
 ];
 const SURE_JOINT = 0.2;
+// By EXIF orientation, from 1. Browsers differ on which formats they turn, so the page turns what the node did.
+const TURNS = ["1,0,0,1", "-1,0,0,1", "-1,0,0,-1", "1,0,0,-1", "0,1,1,0", "0,1,-1,0", "0,-1,-1,0", "0,-1,1,0"];
 
 export const toneOf = (found) => TONES[(found.class ?? 0) % TONES.length];
 export const nameOf = (found) => found.label ?? (found.class === undefined ? "pose" : `class ${found.class}`);
@@ -31,8 +33,10 @@ export async function annotated(image, result) {
     marks.map((found) => styled(svg("g", {}, box(found), skeleton(found)), { "--tone": toneOf(found) })),
   );
   const tags = marks.filter((found) => found.box).map(boxTag);
+  const { width, height, orientation = 1 } = result.image;
+  styled(image, { transform: `matrix(${TURNS[orientation - 1]},0,0)`, "--stretch": orientation > 4 ? width / height : 1 });
   const picture = html("div", "picture", image, result.mask && (await tinted(result)), shapes, tags);
-  return styled(picture, { "--aspect": image.naturalWidth / image.naturalHeight });
+  return styled(picture, { "--aspect": width / height });
 }
 
 function box(found) {

@@ -27,9 +27,10 @@ function stretches(values, top) {
 
 function curve(values, top) {
   const parts = stretches(values, top);
-  const line = parts.map((points) => `M${points.join("L")}h0`).join("");
+  const line = parts.map((points) => `M${points.join("L")}`).join("");
+  const dots = parts.filter((points) => points.length === 1).map(([point]) => `M${point}h0`).join("");
   const area = parts.map((points) => `M${points[0][0]},100L${points.join("L")}V100Z`).join("");
-  return [svg("path", { class: "area", d: area }), svg("path", { class: "line", d: line })];
+  return Object.entries({ area, line, "line dot": dots }).map(([kind, d]) => d && svg("path", { class: kind, d }));
 }
 
 export function plot({ kind, title, unit, values, failures = [] }) {
