@@ -185,6 +185,10 @@ class Connection:
             self._retained[topic] = payload
             self._send_retained(topic, payload)
 
+    def retained(self, topic: str) -> bytes:
+        """What `retain` keeps `topic` at, whether or not the broker has heard yet."""
+        return self._retained.get(topic, b"")
+
     def acknowledge(self, receipt: int) -> None:
         """Finish with a message. The broker hears in arrival order, and only on the connection that brought it."""
         pending = self._unacknowledged

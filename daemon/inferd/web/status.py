@@ -8,11 +8,13 @@ from importlib import resources
 from pathlib import PurePath
 from typing import Any
 
+import msgspec
 from aiohttp import web
 
 from inferd.core.host import Host
 from inferd.core.stream_view import StreamsView, StreamView
 from inferd.mqtt.connection import Connection
+from inferd.protocol.topics import node_root
 from inferd.web.answers import json_response
 from inferd.web.history import History
 
@@ -41,12 +43,14 @@ class StatusPage:
         pictures = [
             name for name in host.workload.models if (info := host.model_info(name)) and info.takes == "picture"
         ]
+        root = node_root(host.manifest.mqtt.prefix, host.manifest.node.name)
         return json_response(
             {
                 "node": host.manifest.node.name,
                 "info": host.info(),
                 "metrics": host.metrics(),
                 "broker_problem": self._control.problem,
+                "release": msgspec.Raw(self._control.retained(f"{root}/release/status") or b"null"),
                 "history": self._history.series(),
                 "picture_models": pictures,
                 "streams": [*_cards(_streams(host), pictures)],

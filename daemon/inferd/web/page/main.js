@@ -6,6 +6,15 @@ import { plot, smoothed, sum } from "./plots.js";
 import { showStreams } from "./streams.js";
 import { offerModels } from "./trial.js";
 
+const RELEASE_STATES = {
+  active: ["good", "Active"],
+  fetching: ["", "Fetching"],
+  checking: ["", "Checking"],
+  probation: ["warn", "On probation"],
+  refused: ["bad", "Refused"],
+  failed: ["bad", "Failed"],
+  rolled_back: ["bad", "Rolled back"],
+};
 const main = document.querySelector("main");
 
 function showHealth(tone, text) {
@@ -48,13 +57,22 @@ function accelerator({ id, product, usable, problem, celsius }) {
   return html("article", "entry", heading(id, details, badge), problem && html("p", "error", problem));
 }
 
+// `status` is the payload of `release/status`, which only a node with `fleet` has. Its `error` is among the problems.
+function release([running, status]) {
+  const name = running ? `Release ${running}` : "Local manifest";
+  if (!status) return heading(name, []);
+  const { state, wanted, running_target: target, fetched_percent: fetched } = status;
+  const [tone, text] = RELEASE_STATES[state] ?? ["", state];
+  const subject = wanted && wanted !== running ? `${wanted}: ` : "";
+  return heading(name, [target?.replace(":", " "), fetched && `${fetched}% fetched`], pill(tone, subject + text));
+}
+
 function render(state) {
   const { node, info, metrics, history } = state;
   const problems = [...info.problems, state.broker_problem].filter(Boolean);
-  const release = info.release ? `release ${info.release}` : "local manifest";
   document.title = `${node} · inferd`;
   show(byId("node"), node, String);
-  show(byId("about"), joined([`inferd ${info.version}`, release, info.group && `group ${info.group}`]), String);
+  show(byId("about"), joined([`inferd ${info.version}`, info.group && `group ${info.group}`]), String);
 
   if (!Object.keys(info.models).length) showHealth("", "Starting");
   else if (info.health !== "ok") showHealth("warn", "Degraded");
@@ -68,6 +86,7 @@ function render(state) {
   show(byId("models"), models, (all) => all.map(model));
   const devices = info.accelerators.map((one) => ({ ...one, celsius: metrics.accelerator_temperatures_c[one.id] }));
   show(byId("accelerators"), devices, (all) => all.map(accelerator));
+  show(byId("release"), [info.release, state.release], release);
   offerModels(state.picture_models);
   showStreams(state.streams);
 }
