@@ -1,0 +1,92 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from inferd.core.jobs import Outcome
+from inferd.web.history import SPAN_S, History
+from tests.support import tflite
+from tests.support.data import need
+from tests.support.docs import page
+from tests.support.web import Site
+
+FOUR = b"[[1, 2, 3, 4]]"
+
+
+def scrape(site):
+    """Each sample's value by its name and its labels' values."""
+    families = text_string_to_metric_families(site.get("/metrics").text)
+    return {(one.name, *one.labels.values()): one.value for family in families for one in family.samples}
+
+
+def test_promtool_finds_nothing_to_say(guarded):
+    promtool = shutil.which("promtool", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    need(promtool, "promtool: make promtool")
+    guarded.post("/infer/adder", FOUR)
+    guarded.post("/infer/absent", FOUR)
+    text = guarded.get("/metrics").text
+    for name in re.findall(r"`(inferd_\w+)`", page("http.md")):
+        assert f"# TYPE {name} " in text
+    checked = subprocess.run([promtool, "check", "metrics"], input=text, text=True, capture_output=True)
+    assert (checked.returncode, checked.stdout + checked.stderr) == (0, "")
+
+
+def test_requests_count_whichever_way_they_came(guarded):
+    before = scrape(guarded)
+    total_ms = sum(
+        reply["timing_ms"]["total"]
+        for reply in (guarded.post("/infer/adder", FOUR).json(), guarded.daemon.ask("adder", FOUR))
+    )
+    guarded.post("/infer/adder", b"[1]")
+    rise = {key: value - before.get(key, 0) for key, value in scrape(guarded).items()}
+    assert rise["inferd_requests_total", "adder", "ok"] == 2
+    assert rise["inferd_requests_total", "adder", "bad_request"] == 1
+    assert rise["inferd_request_duration_seconds_count", "adder"] == 2
+    assert 0 < rise["inferd_request_duration_seconds_sum", "adder"] <= total_ms / 1000 + 1e-5
+
+
+def test_made_up_names_add_no_series(guarded):
+    guarded.post("/infer/absent", FOUR)
+    before = scrape(guarded).keys()
+    for number in range(5):
+        guarded.post(f"/infer/stranger{number}", FOUR)
+    assert scrape(guarded).keys() == before
+
+
+def test_health_and_series_follow_the_models(serve, tmp_path):
+    site, broken = Site(tmp_path), {"file": tflite.custom_operator(tmp_path / "broken.tflite")}
+    node = serve({"adder": {"file": tflite.adder(tmp_path / "adder.tflite")}, "broken": broken}, http=site.section)
+    site.post("/infer/adder", FOUR)
+    health, samples = site.get("/healthz"), scrape(site)
+    assert (health.status_code, health.json()) == (200, {"health": "degraded"})
+    assert [samples["inferd_model_usable", name] for name in ("adder", "broken")] == [1, 0]
+    assert samples["inferd_healthy",] == 0
+
+    assert node.reload(models={"broken": broken})
+    health = site.get("/healthz")
+    assert (health.status_code, health.json()) == (503, {"health": "unavailable"})
+    assert not any("adder" in key for key in scrape(site))
+
+
+def test_history_keeps_whole_seconds_and_forgets_old_ones():
+    now = 1000.2
+    history = History(lambda: now)
+    history.follow(["m"])
+    for status, ms in (("ok", 1.0), ("ok", 4.0), ("overloaded", 0.0)):
+        history.observe("m", Outcome(status), ms)
+    assert not any(history.series()["m"]["good"])
+    now += 2
+    assert {key: values[-2:] for key, values in history.series()["m"].items()} == {
+        "good": [2, 0],
+        "failed": [1, 0],
+        "mean_ms": [2.5, None],
+    }
+    now += SPAN_S
+    assert history.series()["m"]["good"] == [0] * SPAN_S
+    record = history.models["m"]
+    assert (record.cumulative()[:4], record.total_s) == ([1, 1, 2, 2], pytest.approx(0.005))
