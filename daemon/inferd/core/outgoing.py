@@ -4,20 +4,44 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import islice
+from weakref import WeakKeyDictionary
 
 from inferd.core.jobs import Payload
 
 _MOST_BUFFERS = 512  # half of what one sendmsg takes
 
 
-class Outgoing:
-    """The first write in a turn of the loop leaves at once; the rest of that turn's leave together at its end.
+class _Batch:
+    """The sockets that have been written to since the last flush, on one event loop."""
 
-    So a lone message waits for nothing, and a burst costs two system calls. Buffers are never joined or copied.
+    def __init__(self) -> None:
+        self.open = False
+        self.due: list[Outgoing] = []
+
+    def __enter__(self) -> None:
+        self.open = True
+
+    def __exit__(self, *error: object) -> None:
+        self.open = False
+        due, self.due = self.due, []
+        for outgoing in due:
+            outgoing.flush()
+
+
+_batches: WeakKeyDictionary[asyncio.AbstractEventLoop, _Batch] = WeakKeyDictionary()
+
+
+class Outgoing:
+    """Gathers writes, without joining or copying their buffers, and sends them in one system call.
+
+    They leave at the end of `with outgoing.batch`, which all of a loop's sockets share and which readers put round the
+    messages of one read. Outside a batch the first write leaves at once, and the rest in the loop's next turn. Either
+    way a lone message waits for nothing.
     """
 
     def __init__(self, descriptor: int, send: Callable[[Sequence[Payload]], int], failed: Callable[[], None]) -> None:
         self._loop = asyncio.get_running_loop()
+        self.batch = _batches.setdefault(self._loop, _Batch())
         self._descriptor, self._send, self._failed = descriptor, send, failed
         self._buffers: deque[Payload] = deque()
         self._gathering = self._blocked = self._closed = False
@@ -30,9 +54,12 @@ class Outgoing:
             self._buffers.append(body)
         self.backlog += len(head) + len(body)
         if not (self._gathering or self._blocked):
+            if self.batch.open:
+                self.batch.due.append(self)
+            else:
+                self.flush()
+                self._loop.call_soon(self.flush)
             self._gathering = True
-            self.flush()
-            self._loop.call_soon(self._end_turn)
 
     def close(self) -> None:
         if self._blocked:
@@ -41,7 +68,7 @@ class Outgoing:
         self._buffers.clear()
 
     def flush(self) -> None:
-        buffers = self._buffers
+        buffers, self._gathering = self._buffers, False
         while buffers and not self._closed:
             try:
                 sent = self._send(buffers if len(buffers) <= _MOST_BUFFERS else [*islice(buffers, _MOST_BUFFERS)])
@@ -65,11 +92,6 @@ class Outgoing:
         if self._blocked:
             self._blocked = False
             self._loop.remove_writer(self._descriptor)
-
-    def _end_turn(self) -> None:
-        self._gathering = False
-        if self._buffers and not self._blocked:
-            self.flush()
 
     def _writable(self) -> None:
         self.drained_at = self._loop.time()

@@ -275,6 +275,13 @@ class Link:
         if not received:
             return self.close("it closed the connection")
         self._heard_at = self._loop.time()
+        with self.outgoing.batch:
+            self._deliver(packets)
+        if self._attached and not self._plain and stream.pending():
+            self._loop.call_soon(self._read)
+        return None
+
+    def _deliver(self, packets: list[Message | bytes]) -> None:
         for packet in packets:
             if not self._attached:
                 break
@@ -285,9 +292,6 @@ class Link:
                 self._on_puback(int.from_bytes(body[:2]), body[2] if len(body) > 2 else 0)
             else:
                 self._hand_over(packet)
-        if self._attached and not self._plain and stream.pending():
-            self._loop.call_soon(self._read)
-        return None
 
     def _hand_over(self, packet: bytes) -> None:
         self._client.stand_in.unread += packet

@@ -76,7 +76,8 @@ class WorkerProcess:
         if not received:
             self.kill()
         elif frames:
-            self._answered(frames)
+            with self._outgoing.batch:
+                self._answered(frames)
 
     def _reap(self, patience: float | None) -> None:
         code = self._process.poll()
