@@ -1,50 +1,57 @@
-"""Whether a lone run should use threads. No clock and no I/O.
+"""How many threads a model should run on. No clock and no I/O.
 
 Threads shorten a run while the other cores are idle, and can double it while another program has one of them, which
-the daemon cannot see. So the runs themselves are the measure: threads stay for as long as they win, and after a loss
-they are tried again ever more rarely.
+the daemon cannot see. So the runs themselves are the measure. A change costs a new interpreter, since keeping two would
+double the model's memory. So a spell of threads that did not pay for its two changes doubles the wait for the next.
 """
 
 from collections import deque
 
 _SHORTEST_S = 0.001  # below this, waking a thread takes what it would save
+_MOST_THREADS = 4
 _GAIN = 1.08
-_TRIAL = 3  # runs that a verdict rests on
-_REFRESH = 64  # one lone run in so many goes without threads, to keep the comparison current
-_FIRST_REST, _LONG_REST, _LONGEST_REST = 8, 128, 2048  # in lone runs
+_WINDOW = 7  # runs that a verdict rests on
+_SHORTEST_WAIT, _LONGEST_WAIT = 2, 4096  # in lone runs, one after another
 
 
 class Pace:
+    """Call `before` and `after` round each run, and `changed` with each new interpreter."""
+
     def __init__(self) -> None:
-        self._single: deque[float] = deque(maxlen=8)
-        self._threaded: deque[float] = deque(maxlen=_TRIAL)
-        self._rest, self._next_rest, self._wins = _TRIAL, _FIRST_REST, 0
+        self.threads = 1  # what the next run should have
+        self._wait, self._lone = _SHORTEST_WAIT, 0
+        self._recent: deque[float] = deque(maxlen=_WINDOW)
+        self._single_s = self._saved_s = 0.0
 
-    @property
-    def given_up(self) -> bool:
-        """Whether the next trial is too far off to keep an interpreter for."""
-        return self._rest >= _LONG_REST
+    def before(self, spare_cores: int) -> None:
+        if not spare_cores:
+            self._lone = 0
+        if self.threads > 1 + spare_cores:
+            self._end_spell()
 
-    def wants_threads(self) -> bool:
-        """Ask once for each lone run."""
-        if self._rest:
-            self._rest -= 1
-            return False
-        if min(self._single, default=0) < _SHORTEST_S:
-            self._rest = _REFRESH
-        return not self._rest
-
-    def record(self, seconds: float, threaded: bool) -> None:
-        if not threaded:
-            self._single.append(seconds)
+    def after(self, seconds: float, spare_cores: int) -> None:
+        if not spare_cores:
             return
-        self._threaded.append(seconds)
-        if len(self._threaded) < _TRIAL:
+        self._recent.append(seconds)
+        if self.threads > 1:
+            self._saved_s += self._single_s - seconds
+            if len(self._recent) == _WINDOW and _middle(self._recent) * _GAIN > self._single_s:
+                self._end_spell()
             return
-        if min(self._threaded) * _GAIN > min(self._single) or sorted(self._threaded)[_TRIAL // 2] > max(self._single):
-            self._threaded.clear()
-            self._rest, self._next_rest, self._wins = self._next_rest, min(2 * self._next_rest, _LONGEST_REST), 0
-        else:
-            self._wins += 1
-            if self._wins % _REFRESH == 0:
-                self._rest, self._next_rest = 1, _FIRST_REST
+        self._lone += 1
+        if self._lone >= self._wait and min(self._recent) >= _SHORTEST_S:
+            self.threads, self._single_s, self._saved_s = min(1 + spare_cores, _MOST_THREADS), _middle(self._recent), 0
+            self._recent.clear()
+
+    def changed(self, seconds: float) -> None:
+        if self.threads > 1:
+            self._saved_s -= 2 * seconds
+
+    def _end_spell(self) -> None:
+        self._wait = _SHORTEST_WAIT if self._saved_s > 0 else min(2 * self._wait, _LONGEST_WAIT)
+        self.threads, self._lone = 1, 0
+        self._recent.clear()
+
+
+def _middle(times: deque[float]) -> float:
+    return sorted(times)[(len(times) - 1) // 2]

@@ -1,6 +1,5 @@
 """Runs a .tflite file through the runtime's `Interpreter`, on the CPU or behind a delegate."""
 
-import copy
 import ctypes
 import errno
 import math
@@ -71,11 +70,6 @@ class InterpreterExecutor(Executor):
     def read_instead(self, indexes: Sequence[int]) -> None:
         """Give these tensors as the outputs."""
         self._outputs = [(index, True) for index in indexes]
-
-    def twin(self, threads: int) -> "InterpreterExecutor":
-        twin = copy.copy(self)
-        twin.interpreter, twin.threads, twin._shapes = None, threads, self._usual
-        return twin
 
     def build(self) -> Any:
         try:

@@ -91,6 +91,7 @@ class Model:
 
     def _test_run(self) -> None:
         inputs = [_filled(port.tensor, 1) for port in self.layout.main.inputs.ports]
+        self._accelerator.floor = self._floor(self.task.threshold)
         self.submit(self.shared, inputs, None)
         ranks = [values.ndim for values in self.collect(self.shared, None)]
         self.clean(self.shared)
@@ -113,18 +114,19 @@ class Model:
             return Plan([])
         view = self.view(request)
         if request.picture is not None:
+            threshold = self.task.threshold if request.options.threshold is None else request.options.threshold
+            floor = self._floor(threshold if request.outputs is None else None)
             buffer = self.shared.executor.lend() if lend and self._lends else None
             if buffer is not None:
-                return Plan([[None]], self.task.prepare(request, buffer), floor=self._floor(request))
+                return Plan([[None]], self.task.prepare(request, buffer), floor=floor)
             buffer, context = self.picture(request)
-            return Plan([[buffer]], context, floor=self._floor(request))
+            return Plan([[buffer]], context, floor=floor)
         if request.audio is not None:
             return self.audio(request)
         return self.tensors(request, view, self.conformed(request, view), apart=True)
 
-    def _floor(self, request: Request) -> float:
-        threshold = self.task.threshold if request.options.threshold is None else request.options.threshold
-        return threshold if self.info.task == "detect" and request.outputs is None and threshold else -math.inf
+    def _floor(self, threshold: float | None) -> float:
+        return threshold if self.info.task == "detect" and threshold else -math.inf
 
     def view(self, request: Request) -> View:
         """The tensors that a request speaks of. Refuses unknown names before anything runs."""

@@ -9,7 +9,7 @@ from typing import Any
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from inferd.core.model_info import Quantization
 
@@ -67,8 +67,11 @@ class Graph:
     def like(self, index: int, **changes: Any) -> int:
         return self.add(replace(self.tensors[index], **changes))
 
-    def integers(self, values: Sequence[int]) -> int:
-        return self.add(Tensor((len(values),), "int32", values=np.array(values, np.int32)))
+    def shape(self, index: int) -> tuple[int, ...]:
+        return self.tensors[index].shape
+
+    def integers(self, values: ArrayLike) -> int:
+        return self.add(Tensor(np.shape(values), "int32", values=np.array(values, np.int32)))
 
     def reshape(self, source: int, target: int) -> Operator:
         return Operator("RESHAPE", [source, self.integers(self.tensors[target].shape)], [target])

@@ -1,19 +1,17 @@
 """Cuts off the part of a detector that matters only where a score reaches the threshold. `stages` runs the pieces."""
 
 import math
-from collections.abc import Sequence
 
-import numpy as np
 from flatbuffers import flexbuffers
 
 from inferd.models.description import POST_PROCESS_OPERATOR
 from inferd.models.optimize.artifact import Level, PostProcess, Stage, YoloBoxes
-from inferd.models.optimize.graph import SAME, Array, Graph, Operator, write
+from inferd.models.optimize.graph import SAME, Graph, Operator, options, write
+from inferd.models.optimize.origins import maps_behind
 
 _FEW_ANCHORS = 64
 _TILE_CORE = 4  # cells a side that one tile gets right; an object's candidates lie about so close together
 _SIDES = 4
-_MOVERS = ("RESHAPE", "TRANSPOSE", "CONCATENATION", "STRIDED_SLICE")
 _CELLWISE = ("LOGISTIC", "MUL", "ADD", "RELU", "RELU6", "HARD_SWISH", "LEAKY_RELU", "QUANTIZE")
 
 
@@ -67,7 +65,7 @@ def _cut_yolo_boxes(graph: Graph) -> tuple[Graph, YoloBoxes] | None:
     At each level the branch gives bins for four distances. Moved about and joined, they meet a softmax, and then a
     convolution that takes the expected bin. The rest makes a box of each cell's distances, and appends the scores.
     """
-    makers, users = graph.makers(), graph.users()
+    makers = graph.makers()
     last = graph.outputs[0] if len(graph.outputs) == 1 else -1
     while last in makers and (makers[last].name == "DEQUANTIZE" or _only_unsigns(graph, makers[last])):
         last = makers[last].inputs[0]
@@ -76,6 +74,8 @@ def _cut_yolo_boxes(graph: Graph) -> tuple[Graph, YoloBoxes] | None:
     scores, shape = makers[last].inputs[-1], graph.tensors[last].shape
     if len(shape) != 3 or graph.tensors[scores].shape != (1, shape[1] - _SIDES, shape[2]):
         return None
+    graph = _scores_apart(graph, scores)
+    makers, users = graph.makers(), graph.users()
     for softmax in graph.named("SOFTMAX"):
         following = users[softmax.outputs[0]]
         if len(following) != 1 or following[0].name != "CONV_2D" or graph.constant(following[0].inputs[1]) is None:
@@ -84,7 +84,7 @@ def _cut_yolo_boxes(graph: Graph) -> tuple[Graph, YoloBoxes] | None:
         distances = expectation.outputs[0]
         if graph.tensors[distances].shape != (1, _SIDES, shape[2], 1):
             continue
-        bins = _bins_by_level(graph, makers, softmax.inputs[0])
+        bins = maps_behind(graph, softmax.inputs[0], 2)
         trunk = graph.part(graph.inputs, [scores]).used()
         branches = [_branch(graph, makers, trunk, index) for index in bins]
         tail = graph.part([distances, scores], graph.outputs)
@@ -104,51 +104,26 @@ def _cut_yolo_boxes(graph: Graph) -> tuple[Graph, YoloBoxes] | None:
     return None
 
 
-def _bins_by_level(graph: Graph, makers: dict[int, Operator], index: int) -> list[int]:
-    """The tensors [1, height, width, 4 x bins] whose cells, in order, are the columns of [1, 4, cells, bins]."""
-    sources: dict[int, Array] = {}
-    origins = _origins(graph, makers, index, sources)
-    if origins is None:
-        return []
-    levels = [*dict.fromkeys((origins[0, 0, :, 0] >> 32).tolist())]
-    if any(sources[level].ndim != 4 or sources[level].shape[3] != _SIDES * origins.shape[3] for level in levels):
-        return []
-    expected = np.concatenate([sources[level].reshape(-1, _SIDES, origins.shape[3]) for level in levels])
-    return levels if np.array_equal(expected.swapaxes(0, 1), origins[0]) else []
-
-
-def _origins(graph: Graph, makers: dict[int, Operator], index: int, sources: dict[int, Array]) -> Array | None:
-    """Follow operators that only move values. Each value's origin is a tensor's number << 32, plus a place in it."""
-    tensor, maker = graph.tensors[index], makers.get(index)
-    if maker is None or maker.name not in _MOVERS:
-        sources[index] = (np.arange(math.prod(tensor.shape), dtype=np.int64) + (index << 32)).reshape(tensor.shape)
-        return sources[index]
-    moved = maker.inputs if maker.name == "CONCATENATION" else maker.inputs[:1]
-    parts = [part for each in moved if (part := _origins(graph, makers, each, sources)) is not None]
-    settings = [values.tolist() for each in maker.inputs[1:] if (values := graph.constant(each)) is not None]
-    if len(parts) < len(moved) or not all(graph.tensors[each].is_like(tensor) for each in moved):
-        return None
-    match maker.name, settings:
-        case "RESHAPE", _:
-            return parts[0].reshape(tensor.shape)
-        case "TRANSPOSE", [order]:
-            return parts[0].transpose(order)
-        case "CONCATENATION", _ if not maker.options.fusedActivationFunction:
-            return np.concatenate(parts, maker.options.axis)
-        case "STRIDED_SLICE", [begins, ends, steps]:
-            return _sliced(parts[0], maker, [*zip(begins, ends, steps, strict=True)])
-    return None
-
-
-def _sliced(values: Array, operator: Operator, ranges: Sequence[tuple[int, int, int]]) -> Array | None:
-    masks = operator.options
-    if masks.ellipsisMask or masks.newAxisMask or masks.shrinkAxisMask or masks.offset:
-        return None
-    cuts = (
-        slice(None if masks.beginMask >> axis & 1 else begin, None if masks.endMask >> axis & 1 else end, step)
-        for axis, (begin, end, step) in enumerate(ranges)
-    )
-    return values[tuple(cuts)]
+def _scores_apart(graph: Graph, scores: int) -> Graph:
+    """Exporters join each level's bins to its scores, only to slice them apart again, so that each needs the other."""
+    graph = graph.part(graph.inputs, graph.outputs)
+    makers = graph.makers()
+    while scores in makers and makers[scores].name == "QUANTIZE":
+        scores = makers[scores].inputs[0]
+    logistic = makers.get(scores)
+    if logistic and logistic.name == "LOGISTIC" and (maps := maps_behind(graph, logistic.inputs[0], 2)):
+        _, classes, cells = graph.shape(scores)
+        lists = [graph.like(each, shape=(1, math.prod(graph.shape(each)[1:3]), classes)) for each in maps]
+        joined, turned = graph.like(maps[0], shape=(1, cells, classes)), graph.like(logistic.inputs[0])
+        graph.swap(
+            logistic,
+            *map(graph.reshape, maps, lists),
+            Operator("CONCATENATION", lists, [joined], options("Concatenation", axis=1), 2),
+            Operator("TRANSPOSE", [joined, graph.integers([0, 2, 1])], [turned], None, 2),
+            logistic,
+        )
+        logistic.inputs = [turned]
+    return graph
 
 
 def _branch(graph: Graph, makers: dict[int, Operator], trunk: set[int], index: int) -> tuple[int, int] | None:

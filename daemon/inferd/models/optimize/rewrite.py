@@ -6,7 +6,7 @@ from inferd.models.optimize.artifact import Recipe, pack
 from inferd.models.optimize.graph import Declined, read, write
 from inferd.models.optimize.heads import cut_head
 from inferd.models.optimize.signed import to_int8
-from inferd.models.optimize.simplify import join_depthwise, pair_pixels, pool_by_mean
+from inferd.models.optimize.simplify import convert_by_table, join_depthwise, pair_pixels, pool_by_mean
 
 _PASSES = (to_int8, join_depthwise, pair_pixels, pool_by_mean)
 _MARGIN = 1.08  # far enough above the noise that a verdict does not flip from one machine to its twin
@@ -27,6 +27,8 @@ def _rewritten(model: bytes) -> tuple[Recipe, bytes]:
     passes = [step.__name__ for step in _PASSES if step(graph)]
     graph = graph.part(graph.inputs, graph.outputs)
     main, head = cut_head(graph)
+    if convert_by_table(main):  # last, since the other passes know a conversion as one operator
+        passes.append(convert_by_table.__name__)
     if not passes and not head:
         raise Declined("there is nothing to gain")
     probes, rewritten = trial.probes(original), write(main)

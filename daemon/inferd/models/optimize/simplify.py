@@ -12,9 +12,13 @@ def pair_pixels(graph: Graph) -> bool:
 
     Read as half as wide with six channels, it lets a 3 x 3 convolution of stride 2 take six steps instead of nine.
     """
-    changed = False
+    changed, makers = False, graph.makers()
     for conv in graph.named("CONV_2D"):
-        source, weights = (graph.tensors[index] for index in conv.inputs[:2])
+        # XNNPACK folds a PAD into the convolution right after it, so that has to stay right before.
+        pad = makers.get(conv.inputs[0])
+        margins = graph.constant(pad.inputs[1]) if pad and pad.name == "PAD" else None
+        picture = pad.inputs[0] if pad and margins is not None else conv.inputs[0]
+        source, weights = graph.tensors[picture], graph.tensors[conv.inputs[1]]
         settings, (*front, width, channels) = conv.options, source.shape
         if (
             (source.dtype, weights.dtype, weights.zero) != ("int8", "int8", 0)
@@ -23,15 +27,33 @@ def pair_pixels(graph: Graph) -> bool:
             or (settings.strideW, settings.dilationWFactor) != (2, 1)
             or channels > 4
             or width % 2
+            or (margins is not None and (margins[2].tolist() != [1, 1] or settings.padding != VALID))
         ):
             continue
-        wider = np.pad(weights.values, ((0, 0), (0, 0), (0, 1), (0, 0))).reshape(*weights.shape[:2], 2, 2 * channels)
-        paired = graph.like(conv.inputs[0], shape=(*front, width // 2, 2 * channels))
-        graph.swap(conv, graph.reshape(conv.inputs[0], paired), conv)
+        paired = graph.like(picture, shape=(*front, width // 2, 2 * channels))
+        before, unread = [graph.reshape(picture, paired)], (0, 1)
+        if margins is not None:  # a pixel of margin becomes a pair, and the one on the right is never read
+            padded = graph.like(conv.inputs[0], shape=(*graph.shape(conv.inputs[0])[:2], width // 2 + 1, 2 * channels))
+            before.append(Operator("PAD", [paired, graph.integers([*margins[:2], (1, 0), (0, 0)])], [padded], None, 2))
+            paired, unread = padded, (1, 0)
+        wider = np.pad(weights.values, ((0, 0), (0, 0), unread, (0, 0))).reshape(*weights.shape[:2], 2, 2 * channels)
+        graph.swap(conv, *before, conv)
         conv.inputs[:2] = paired, graph.like(conv.inputs[1], shape=wider.shape, values=wider)
         conv.options = copy.copy(settings)
         conv.options.strideW = 1
         changed = True
+    return changed
+
+
+def convert_by_table(graph: Graph) -> bool:
+    """XNNPACK leaves a QUANTIZE between uint8 and int8 to slow code. By way of floats, it makes a table of it."""
+    changed = False
+    for convert in graph.named("QUANTIZE"):
+        source, target = graph.tensors[convert.inputs[0]], graph.tensors[convert.outputs[0]]
+        if {source.dtype, target.dtype} == {"uint8", "int8"} and source.scales == target.scales:
+            real = graph.add(Tensor(source.shape, "float32"))
+            graph.swap(convert, Operator("DEQUANTIZE", convert.inputs, [real], None, 2), convert)
+            convert.inputs, changed = [real], True
     return changed
 
 

@@ -5,6 +5,7 @@ Whatever scores at least the floor comes out exactly as from the whole model. Wi
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,20 @@ def open_head(head: PostProcess | YoloBoxes, runtime: Any) -> Head:
 
 
 class _Runner:
+    """Takes no memory until it is used, and at a usual threshold the largest never are."""
+
     def __init__(self, stage: Stage, runtime: Any) -> None:
-        self._interpreter = runtime.Interpreter(model_content=stage.model, num_threads=1)
-        self._interpreter.allocate_tensors()
-        self._inputs, self._outputs = stage.inputs, stage.outputs
-        self.blanks = [np.zeros(each["shape"], each["dtype"]) for each in self._interpreter.get_input_details()]
+        self._model, self._inputs, self._outputs, self._runtime = stage.model, stage.inputs, stage.outputs, runtime
+
+    @cached_property
+    def _interpreter(self) -> Any:
+        interpreter = self._runtime.Interpreter(model_content=self._model, num_threads=1)
+        interpreter.allocate_tensors()
+        return interpreter
+
+    @cached_property
+    def blanks(self) -> list[Array]:
+        return [np.zeros(each["shape"], each["dtype"]) for each in self._interpreter.get_input_details()]
 
     def __call__(self, *inputs: Array) -> list[Array]:
         interpreter = self._interpreter

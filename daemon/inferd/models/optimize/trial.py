@@ -19,6 +19,7 @@ _TOLERANCE = 0.2
 _DECIDERS = ("SOFTMAX", "LOGISTIC", "ARG_MAX", "RESHAPE", "SQUEEZE", "QUANTIZE", "DEQUANTIZE", POST_PROCESS_OPERATOR)
 _USUAL_FLOOR = 0.5
 _FEWEST_ROUNDS, _MOST_ROUNDS, _TIMING_S = 5, 41, 0.4
+_CLEARLY = 0.95, 1.25  # slower and faster: more rounds would not change such a verdict
 
 Probe = Sequence[Array]
 
@@ -106,6 +107,8 @@ def speedup(original: Variant, rewritten: Variant, probe: Probe) -> float:
     original(probe), rewritten(probe)
     enough = time.thread_time() + _TIMING_S
     while len(ratios) < _FEWEST_ROUNDS or (len(ratios) < _MOST_ROUNDS and time.thread_time() < enough):
+        if len(ratios) >= _FEWEST_ROUNDS and not _CLEARLY[0] < statistics.median(ratios) < _CLEARLY[1]:
+            break
         start = time.thread_time()
         original(probe)
         middle = time.thread_time()
