@@ -81,7 +81,7 @@ def test_a_wrong_model_entry_is_one_mistake_with_its_fix(mistakes, entry, key, w
         ("mqtt: {url: broker.local}", "mqtt.url", "mqtt://HOST:PORT"),
         ("mqtt: {url: 'mqtt://a:99999'}", "mqtt.url", "port from 1 to 65535"),
         ("mqtt: {url: 'embedded://0.0.0.0:1883'}", "mqtt.url", "loopback only"),
-        ("mqtt: {tls: {ca_file: ca.pem}}", "mqtt.tls", "not encrypted"),
+        ("mqtt: {url: 'embedded://localhost', tls: {ca_file: ca.pem}}", "mqtt.tls", "not encrypted"),
         ("mqtt: {password_file: p}", "mqtt.password_file", "Add `username`"),
         ("mqtt: {reply_topics: ['a/#/b']}", "mqtt.reply_topics[0]", "wildcard"),
         ("fleet: {trusted_keys: [k.pub]}", "fleet", "Add `name` under `node`"),

@@ -144,8 +144,7 @@ def test_a_command_takes_the_nodes_settings_but_not_its_client_id(tmp_path):
     mqtt = choose_broker("wss://b/mqtt", config)
     assert (mqtt.url, mqtt.prefix, mqtt.client_id) == ("wss://b/mqtt", "site/x", None)
     assert mqtt.tls.ca_file == str(tmp_path / "ca.pem")
-    with pytest.raises(ManifestError, match="not encrypted"):
-        choose_broker("mqtt://b", config)
+    assert choose_broker("mqtt://b", config).tls == mqtt.tls
 
 
 def test_a_config_without_an_mqtt_section_must_be_a_manifest(tmp_path):

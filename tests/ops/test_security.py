@@ -68,6 +68,17 @@ def test_a_broker_with_the_wrong_certificate_is_refused(serve, add, tmp_path, ke
         assert says in daemon.log and "connected to" not in daemon.log
 
 
+def test_certificates_turn_tls_on_and_nothing_falls_back_to_plain(serve, add, broker, tmp_path, keys):
+    plain = serve(add, wait=False, mqtt={"url": f"mqtt://127.0.0.1:{broker.port}", "tls": credentials(keys)})
+    until(lambda: "Check that this port speaks TLS" in plain.log, what=lambda: plain.log)
+    assert "connected to" not in plain.log and plain.stop() == 0
+    port = free_port()
+    (tmp_path / "tls").mkdir()
+    with Broker(tmp_path / "tls", listener(port, "mqtts", keys)) as secure, Bus(secure) as bus:
+        mqtt = {"url": f"mqtt://127.0.0.1:{port}", "tls": credentials(keys)}
+        assert serve(add, broker=secure, bus=bus, mqtt=mqtt).ask("add", [[1] * 4])["status"] == "ok"
+
+
 def test_the_shipped_acl_is_enough_and_no_more(serve, add, tmp_path):
     (tmp_path / "users").touch(0o600)
     for user in ("porch", "app"):

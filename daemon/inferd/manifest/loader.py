@@ -4,6 +4,7 @@ import os
 import re
 import socket
 from pathlib import Path
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
@@ -17,6 +18,7 @@ from inferd.manifest.syntax import read_tree
 from inferd.protocol.topics import NAME
 
 _VIDEO_SUFFIXES = (".avi", ".flv", ".h264", ".h265", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".ts", ".webm")
+_PICTURE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".webp")  # a video of one frame
 
 
 def load_manifest(path: Path) -> Manifest:
@@ -62,9 +64,6 @@ def choose_broker(url: str | None, config: Path | None) -> MqttSpec:
     The section's `client_id` is the node's. Using it too would throw the node off the broker.
     """
     mqtt = load_mqtt(config) if config else MqttSpec()
-    if url and mqtt.tls and not url.lower().startswith(("mqtts:", "wss:")):
-        message = "asks for TLS, but the broker given is not encrypted. Give an mqtts:// or wss:// URL."
-        raise ManifestError([Problem(str(config), None, ("mqtt", "tls"), message)])
     return replace(mqtt, url=url or mqtt.url, client_id=None)
 
 
@@ -83,9 +82,11 @@ def _with_video_paths(manifest: Manifest, reader: Reader) -> Manifest:
     """Tell video files from names. An unknown name is no mistake: one release fits nodes with different cameras."""
 
     def located(source: str, may_be_name: bool) -> str:
+        if source.startswith("file:///"):
+            return unquote(source.removeprefix("file://"))
         if source_kind(source) != "name" or (may_be_name and source in manifest.sources):
             return source
-        if may_be_name and NAME.fullmatch(source) and not source.lower().endswith(_VIDEO_SUFFIXES):
+        if may_be_name and NAME.fullmatch(source) and not source.lower().endswith(_VIDEO_SUFFIXES + _PICTURE_SUFFIXES):
             return source
         return reader.absolute(source)
 

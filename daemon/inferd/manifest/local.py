@@ -33,7 +33,7 @@ class MqttSpec(Section, frozen=True, kw_only=True):
     keepalive_s: Annotated[int, Meta(ge=1, le=65535), about("The silence after which the link is tested")] = 30
     username: Annotated[Text | None, about("The user to log in as")] = None
     password_file: Annotated[SecretFile | None, about("A file that holds the password")] = None
-    tls: Annotated[Tls | None, about("Certificates, for mqtts:// and wss://")] = None
+    tls: Annotated[Tls | None, about("Certificates. With these, mqtt:// and ws:// use TLS too")] = None
     reply_topics: Annotated[tuple[Text, ...] | None, about("Filters that MQTT 5 response topics must match")] = None
 
 

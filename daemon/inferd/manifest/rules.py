@@ -20,8 +20,8 @@ _SCORED_0_TO_1 = (None, "classify", "detect", "pose", "segment")
 def mqtt_faults(mqtt: MqttSpec, written: Collection[Key]) -> Faults:
     if fault := addresses.broker_url_fault(mqtt.url):
         yield ("mqtt", "url"), fault
-    elif mqtt.tls and not mqtt.url.lower().startswith(("mqtts:", "wss:")):
-        yield ("mqtt", "tls"), "has no effect, since `url` is not encrypted. Use mqtts:// or wss://, or remove `tls`."
+    elif mqtt.url.lower().startswith("embedded:") and mqtt.tls:
+        yield ("mqtt", "tls"), "the embedded broker is not encrypted. Remove `tls`, or run Mosquitto."
     elif mqtt.url.lower().startswith("embedded:") and mqtt.version == "5":
         yield ("mqtt", "version"), "the embedded broker speaks only 3.1.1. Remove `version`, or run Mosquitto."
     if mqtt.password_file and ("mqtt", "username") not in written:

@@ -50,9 +50,15 @@ class Identity:
     max_payload: int = LARGEST_PACKET
 
 
+def _scheme(spec: MqttSpec) -> str:
+    """Whoever gives certificates means to use them."""
+    scheme = urlsplit(spec.url).scheme
+    return f"{scheme}s" if spec.tls and scheme in ("mqtt", "ws") else scheme
+
+
 def address(spec: MqttSpec) -> tuple[str, int]:
     url = urlsplit(spec.url)
-    return url.hostname or "127.0.0.1", url.port or _PORTS[url.scheme]
+    return url.hostname or "127.0.0.1", url.port or _PORTS[_scheme(spec)]
 
 
 class _StandIn:
@@ -120,7 +126,7 @@ class Link:
         self._last_id = 0
         self._heard_at = self._loop.time()
         self._attached = False
-        transport: Literal["tcp", "websockets"] = "websockets" if spec.url.startswith("ws") else "tcp"
+        transport: Literal["tcp", "websockets"] = "websockets" if _scheme(spec).startswith("ws") else "tcp"
         self._client = _Paho(
             CallbackAPIVersion.VERSION2,
             identity.client_id,
@@ -210,7 +216,7 @@ class Link:
             if spec.username is not None:
                 password = spec.password_file and Path(spec.password_file).read_text("utf-8-sig").strip("\r\n")
                 client.username_pw_set(spec.username, password)
-            if url.scheme in ("mqtts", "wss"):
+            if _scheme(spec) in ("mqtts", "wss"):
                 client.tls_set_context(_tls_context(spec))
         except (OSError, ValueError) as error:
             return LinkError(f"its credentials cannot be read ({error}). Check `mqtt.password_file` and `mqtt.tls`")
@@ -234,7 +240,10 @@ class Link:
                 f"its certificate was refused ({error.verify_message}). Check `mqtt.tls.ca_file` and the host"
             )
         except (OSError, ValueError) as error:
-            return LinkError(getattr(error, "strerror", None) or str(error))
+            reason = getattr(error, "strerror", None) or str(error)
+            if isinstance(error, ssl.SSLError | ConnectionResetError) and _scheme(spec) in ("mqtts", "wss"):
+                reason = f"the TLS handshake failed ({reason}). Check that this port speaks TLS"
+            return LinkError(reason)
         return None
 
     def _attach(self) -> None:

@@ -41,7 +41,7 @@ class Daemon:
         node.supervisor.reconcile()  # the workers import their runtime while the rest starts
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(node.supervisor.stop)
-            if node.manifest.mqtt.url.startswith("embedded:"):
+            if node.manifest.mqtt.url.lower().startswith("embedded:"):
                 from inferd.mqtt.embedded import embedded_broker
 
                 await stack.enter_async_context(embedded_broker(*address(node.manifest.mqtt)))
