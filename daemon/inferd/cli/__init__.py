@@ -17,6 +17,8 @@ COMMANDS = {
     "probe": "inferd.cli.probe",
     "run": "inferd.cli.run",
     "send": "inferd.cli.send",
+    "status": "inferd.cli.status",
+    "fleet": "inferd.cli.fleet",
 }
 
 

@@ -45,10 +45,13 @@ def command(manifest: Path) -> None:
     check_manifest(manifest)
 
 
-def check_manifest(path: Path) -> Manifest:
-    """Raises `ManifestError` if the manifest is wrong, and exits 1 if a model fails."""
+def check_manifest(path: Path, only: str | None = None) -> Manifest:
+    """Raises `ManifestError` if the manifest is wrong, and exits 1 if a model fails.
+
+    With `only`, the files of other sections need not be on this machine.
+    """
     manifest, reader = load_with_lines(path)
-    wrong = [reader.problem(key, message) for key, message in _file_faults(manifest)]
+    wrong = [reader.problem(key, message) for key, message in _file_faults(manifest) if only in (None, key[0])]
     failed: list[Problem] = []
     unusable = {problem.key[1] for problem in wrong if problem.key[0] == "models"}
     for name, spec in manifest.models.items():

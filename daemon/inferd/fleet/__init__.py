@@ -1,0 +1,1 @@
+"""Signed releases: their formats, the node that takes them, and the operator who rolls them out."""

@@ -1,0 +1,116 @@
+"""What a node remembers of releases, and which one it should therefore run. No I/O."""
+
+from collections.abc import Collection, Mapping
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from inferd.fleet.release import Order, Refusal, Release, is_node
+
+FORMAT = 1
+MOST_INTERRUPTIONS = 3  # one power cut says nothing against a release; three in its first minutes do
+_FAILURES_KEPT = 8  # an order offers two releases, a node has two targets, and `marks` bars all older ones
+
+Verdict = Literal["refused", "failed", "rolled_back"]
+
+
+class Choice(Struct, frozen=True):
+    target: str
+    release: Release
+
+    @property
+    def id(self) -> str:
+        return f"{self.target}/{self.release.number}/{self.release.content}"
+
+
+class Mark(Struct, frozen=True):
+    """The newest order that one key has signed for one target."""
+
+    target: str
+    key: str
+    rank: tuple[int, int]
+    digest: str
+
+
+class Failure(Struct, frozen=True):
+    id: str
+    target: str
+    number: int
+    verdict: Verdict
+    error: str
+    overtaken: bool = False  # the other target's release has succeeded since
+
+
+class Ledger(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    good: tuple[Choice, ...] = ()  # those that passed probation: the one to start with, then the one before it
+    trying: str | None = None  # an id
+    tries: int = 0  # that began and never ended
+    marks: tuple[Mark, ...] = ()
+    failures: tuple[Failure, ...] = ()
+
+    def newest(self, target: str, trusted: Collection[str]) -> Mark | None:
+        """A key's marks go when the key does, so that a thief's huge number cannot bar all later releases."""
+        marks = (mark for mark in self.marks if mark.target == target and mark.key in trusted)
+        return max(marks, key=lambda mark: mark.rank, default=None)
+
+    def accepting(self, mark: Mark, trusted: Collection[str]) -> "Ledger":
+        """Raises `Refusal` for a replay. The newest order itself comes again at each reconnection."""
+        newest = self.newest(mark.target, trusted)
+        if newest is not None and mark.rank <= newest.rank and mark.digest != newest.digest:
+            step = "a later step of " if mark.rank[0] == newest.rank[0] else ""
+            raise Refusal(
+                f"it is not newer than {step}release {newest.rank[0]}, which this node has seen. Deploy again."
+            )
+        if mark in self.marks:
+            return self
+        others = (each for each in self.marks if (each.target, each.key) != (mark.target, mark.key))
+        return replace(self, marks=(*others, mark))
+
+    def choose(self, orders: Mapping[str, Order], node: str) -> Choice | None:
+        """The release to move to, if any."""
+        running = self.good[0] if self.good else None
+        own = orders.get(f"node:{node}")
+        overridden = running is not None and is_node(running.target) and not (own and own.to_group)
+        choice = self._offered(own, node) if own else None
+        if choice is None and not overridden:
+            choice = next((self._offered(order, node) for order in orders.values() if order is not own), None)
+        return None if choice and running and choice.id == running.id else choice
+
+    def standing_failure(self, trusted: Collection[str]) -> Failure | None:
+        """The last failure, while it is still the news: no later release has come for its target."""
+        for failure in reversed(self.failures):
+            newest = self.newest(failure.target, trusted)
+            if not failure.overtaken and newest is not None and newest.rank[0] == failure.number:
+                return failure
+        return None
+
+    def interruptions(self, choice: Choice) -> int:
+        return self.tries if self.trying == choice.id else 0
+
+    def beginning(self, choice: Choice) -> "Ledger":
+        return replace(self, trying=choice.id, tries=self.interruptions(choice) + 1)
+
+    def excusing(self) -> "Ledger":
+        """The try has ended in good order, with no verdict."""
+        return replace(self, tries=max(self.tries - 1, 0))
+
+    def failing(self, choice: Choice, verdict: Verdict, error: str) -> "Ledger":
+        failure = Failure(choice.id, choice.target, choice.release.number, verdict, error)
+        return replace(self, trying=None, tries=0, failures=(*self.failures, failure)[-_FAILURES_KEPT:])
+
+    def confirming(self, choice: Choice) -> "Ledger":
+        failures = tuple(
+            each if each.target == choice.target else replace(each, overtaken=True) for each in self.failures
+        )
+        return replace(self, good=(choice, *self.good[:1]), trying=None, tries=0, failures=failures)
+
+    def _offered(self, order: Order, node: str) -> Choice | None:
+        """The newest release if this node may take it, else the last good one, unless that is a step back."""
+        running = self.good[0].release.number if self.good and self.good[0].target == order.target else 0
+        releases = [order.release] if order.admits(node) else []
+        releases += [release for release in order.earlier[:1] if release.number > running]
+        failed = {failure.id for failure in self.failures}
+        choices = (Choice(order.target, release) for release in releases)
+        return next((choice for choice in choices if choice.id not in failed), None)

@@ -1,0 +1,191 @@
+"""What travels from an operator to the nodes, and its signature.
+
+A `Release` says what to run. An `Order` is the one retained message of a target: its newest release, who may take it,
+and the last good ones for everybody else. It is signed again at each step of a rollout.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import msgspec
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from msgspec import Meta, Struct
+
+from inferd.core.errors import SetupError, excerpt
+from inferd.fleet.keys import Keyring, key_id
+from inferd.manifest.document import Manifest
+from inferd.protocol.topics import node_root
+
+FORMAT = 1
+CHUNK_BYTES = MOST_ORDER_BYTES = 120 << 10  # with its topic, a packet stays under 128,000 bytes
+UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)  # what decoding a stranger's JSON raises
+_PROOF_BYTES = 16
+_CONTEXT = b"inferd release 1\n"  # so that nothing else that this key signs can pass for an order
+
+Number = Annotated[int, Meta(ge=0, lt=2**53)]
+
+
+class Refusal(Exception):
+    """A node will not take something. `str()` says why."""
+
+
+class _Signed(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A node obeys all of what was signed, or none of it."""
+
+
+class Blob(_Signed, frozen=True, kw_only=True):
+    """A file, whatever its name."""
+
+    sha256: Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+    size: Annotated[int, Meta(ge=0, le=2**31)]
+
+    @property
+    def chunks(self) -> int:
+        return -(-self.size // CHUNK_BYTES)
+
+
+class File(Blob, frozen=True, kw_only=True):
+    proofs: bytes  # the start of each chunk's SHA-256, one after another
+
+    @classmethod
+    def of(cls, data: bytes) -> "File":
+        proofs = b"".join(map(_proof, split(data)))
+        return cls(sha256=hashlib.sha256(data).hexdigest(), size=len(data), proofs=proofs)
+
+    def length(self, index: int) -> int:
+        return min(CHUNK_BYTES, self.size - index * CHUNK_BYTES)
+
+    def has_chunk(self, index: int, data: bytes) -> bool:
+        proof = self.proofs[index * _PROOF_BYTES : (index + 1) * _PROOF_BYTES]
+        return len(data) == self.length(index) and _proof(data) == proof
+
+
+class Release(_Signed, frozen=True, kw_only=True):
+    """Models and streams stay plain until they are used: an order's other releases may need a newer inferd."""
+
+    number: Number
+    models: dict[str, dict[str, Any]] = {}
+    streams: dict[str, dict[str, Any]] | None = None
+    files: dict[str, File] = {}  # by the names that `models` uses
+    files_url: str | None = None
+
+    @property
+    def content(self) -> str:
+        """A digest that is equal for releases that serve the same thing."""
+        files = {name: file.sha256 for name, file in self.files.items()}
+        return hashlib.sha256(msgspec.json.encode([self.models, self.streams, files])).hexdigest()
+
+
+class Order(_Signed, frozen=True, kw_only=True):
+    target: str  # group:NAME or node:NAME
+    revision: Number  # rises with each signing
+    release: Release
+    stage: Literal["rolling", "halted", "complete"]
+    admitted: tuple[str, ...] | None = None  # None: every node
+    earlier: tuple[Release, ...] = ()  # good ones, the newest first
+    retired: tuple[Blob, ...] = ()  # files that this target no longer needs, still to be cleared from the broker
+    to_group: bool = False  # the node follows its group again, and `release` is only a number
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        return self.release.number, self.revision
+
+    def admits(self, node: str) -> bool:
+        return self.stage != "halted" and not self.to_group and (self.admitted is None or node in self.admitted)
+
+    def needed(self) -> dict[str, Blob]:
+        """What a newcomer or a rollback may ask the broker for."""
+        files = (file for each in (self.release, *self.earlier) if not each.files_url for file in each.files.values())
+        return {file.sha256: Blob(sha256=file.sha256, size=file.size) for file in files}
+
+
+class _Envelope(Struct):
+    format: int = 0
+    key: str = ""
+    signature: bytes = b""
+    order: msgspec.Raw = msgspec.Raw()
+
+
+def seal(order: Order, key: Ed25519PrivateKey) -> bytes:
+    body = msgspec.json.encode(order)
+    envelope = _Envelope(FORMAT, key_id(key.public_key()), key.sign(_CONTEXT + body), msgspec.Raw(body))
+    if len(sealed := msgspec.json.encode(envelope)) > MOST_ORDER_BYTES:
+        raise SetupError(
+            f"the signed release comes to {len(sealed) >> 10} KB, over the limit of {MOST_ORDER_BYTES >> 10}. "
+            "Move long `labels` lists into files, or make the waves before the last one smaller."
+        )
+    return sealed
+
+
+def unseal(payload: bytes, trusted: Keyring, target: str) -> tuple[Order, str]:
+    """The order and the id of its key, or a `Refusal`. Nothing inside is read before the signature holds."""
+    if not trusted:
+        raise Refusal("this node trusts no key, so it takes no release. Add a .pub file to `fleet.trusted_keys`.")
+    envelope = _envelope(payload)
+    if not envelope.signature:
+        raise Refusal("it is unsigned. Publish releases with `inferd fleet deploy`.")
+    if envelope.format != FORMAT:
+        raise Refusal(f"it is in a format that this inferd does not read, which reads {FORMAT}. Upgrade inferd.")
+    if envelope.key not in trusted:
+        raise Refusal(
+            f"it is signed by the unknown key {excerpt(envelope.key, 20)}. Trusted here: {', '.join(trusted)}."
+        )
+    try:
+        trusted[envelope.key].verify(envelope.signature, _CONTEXT + bytes(envelope.order))
+    except InvalidSignature:
+        raise Refusal("it was altered after it was signed. Deploy it again, and see who can write its topic.") from None
+    try:
+        order = msgspec.json.decode(envelope.order, type=Order)
+    except UNREADABLE as error:
+        unknown = re.search(r"unknown field `(\w+)`", str(error))
+        if unknown and unknown[1] in Manifest.__struct_fields__:
+            raise Refusal(f"it touches the local section `{unknown[1]}`, which no release can change.") from None
+        raise Refusal(f"this inferd cannot read it ({error!s:.200}). Upgrade inferd.") from None
+    if order.target != target:
+        raise Refusal(f"it is meant for another target, {excerpt(order.target, 80)}, and not for {target}.")
+    return order, envelope.key
+
+
+def claimed(payload: bytes) -> Order | None:
+    """What a payload says, signed or not. Good only for a message, or for caution."""
+    try:
+        return msgspec.json.decode(_envelope(payload).order, type=Order)
+    except (Refusal, *UNREADABLE):
+        return None
+
+
+def split(data: bytes) -> Iterator[memoryview]:
+    return (memoryview(data)[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES))
+
+
+def is_node(target: str | None) -> bool:
+    return target is not None and target.startswith("node:")
+
+
+def order_topic(prefix: str, target: str) -> str:
+    kind, _, name = target.partition(":")
+    return f"{prefix}/{kind}s/{name}/release"
+
+
+def status_topic(prefix: str, node: str) -> str:
+    return f"{node_root(prefix, node)}/release/status"
+
+
+def chunk_topic(prefix: str, blob: Blob, index: int) -> str:
+    return f"{prefix}/files/{blob.sha256}/{index}"
+
+
+def _proof(chunk: bytes | memoryview) -> bytes:
+    return hashlib.sha256(chunk).digest()[:_PROOF_BYTES]
+
+
+def _envelope(payload: bytes) -> _Envelope:
+    if len(payload) > MOST_ORDER_BYTES:
+        raise Refusal(f"it is over the limit of {MOST_ORDER_BYTES >> 10} KB for a release.")
+    try:
+        return msgspec.json.decode(payload, type=_Envelope)
+    except UNREADABLE:
+        raise Refusal("it is not a signed release. Publish releases with `inferd fleet deploy`.") from None

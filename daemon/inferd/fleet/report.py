@@ -1,0 +1,49 @@
+"""The payload of `N/release/status`."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from inferd.fleet.release import Number, is_node
+
+FAILURES = ("refused", "failed", "rolled_back")
+UNDER_WAY = ("fetching", "checking", "probation")
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    state: str
+    running: Number
+    wanted: Number | None  # None for something too garbled to have a number
+    error: str | None = None
+    retrying: bool = False  # `error` is a passing trouble, and no verdict on the release
+    running_target: str | None = None
+    wanted_target: str | None = None
+    revision: Number | None = None  # of an order that was refused whole
+    seen: dict[str, tuple[Number, Number]] = {}  # by target: the newest number and revision under a trusted key
+    fetched_percent: Annotated[int, Meta(ge=0, le=100)] | None = None
+    probation_s: Annotated[float, Meta(ge=0)] = 0
+
+    def holds(self, target: str, number: int) -> bool:
+        """Whether this release is running, and past its probation."""
+        return (self.running_target, self.running) == (target, number) and self.state != "probation"
+
+    def wants(self, target: str, number: int) -> bool:
+        return (self.wanted_target, self.wanted) == (target, number)
+
+    @property
+    def gave_up(self) -> bool:
+        """On the wanted release itself, and for good."""
+        return self.state in FAILURES and not self.retrying and self.revision is None
+
+    @property
+    def overridden(self) -> bool:
+        """A release of the node's own has the place of its group's."""
+        return is_node(self.running_target) or (self.state in UNDER_WAY and is_node(self.wanted_target))
+
+
+def read_report(fields: dict[str, Any]) -> Report | None:
+    try:
+        return msgspec.convert(fields, Report)
+    except msgspec.ValidationError:
+        return None
