@@ -140,9 +140,10 @@ class Rules:
 
     def _stream(self, at: Key, stream: StreamSpec) -> Faults:
         yield from self._names_a_model((*at, "model"), stream.model)
+        reported = [name.casefold() for name in stream.classes or ()]
         for label, name in stream.then.items():
             yield from self._names_a_model((*at, "then", label), name)
-            if stream.classes and label not in stream.classes and not any(map(str.isdigit, stream.classes)):
+            if reported and label.casefold() not in reported and not any(map(str.isdigit, [label, *reported])):
                 yield (*at, "then", label), "is never reported by this stream. Add it to `classes`."
         if model := self._manifest.models.get(stream.model):
             yield from _threshold(at, stream.threshold, model)

@@ -74,6 +74,11 @@ class Connection:
         return self._publisher.backlog
 
     @property
+    def unsent(self) -> int:
+        """Bytes that the socket has yet to take."""
+        return self._link.outgoing.backlog if self._link else 0
+
+    @property
     def broker(self) -> str:
         """The broker's address, fit for a message."""
         return "{}:{}".format(*address(self._spec))
@@ -253,7 +258,7 @@ class Connection:
     async def _run(self) -> None:
         loop, backoff = asyncio.get_running_loop(), Backoff(0.1, 30.0)
         versions = {"auto": (True, False), "5": (True,), "3.1.1": (False,)}[self._spec.version]
-        if self._spec.url.startswith("embedded:"):
+        if self._spec.url.lower().startswith("embedded:"):
             versions = (False,)
         had_5 = False  # then a hang-up is a passing fault, and falling back would lose the response topics
         while True:

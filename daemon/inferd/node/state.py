@@ -5,11 +5,13 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from dataclasses import asdict
 from typing import Any
 
 from inferd import __version__
 from inferd.core.host import Feature, Staged, Workload
 from inferd.core.model_info import ModelInfo
+from inferd.core.stream_view import StreamsView
 from inferd.manifest.document import Manifest
 from inferd.node.catalog import Catalog, failure
 from inferd.node.logs import redact
@@ -102,13 +104,17 @@ class Node:
         supervisor = self.supervisor
         workers = [slot.process.pid for slot in supervisor.slots if slot.process]
         heat = {d.id: d.temperature_c for d in supervisor.accelerators() if d.temperature_c is not None}
-        return self.counters.snapshot(workers) | {
+        metrics = self.counters.snapshot(workers) | {
             "time": timestamp(time.time()),
             "queue_depth": supervisor.scheduler.queue.depth,
             "open_sessions": len(self.requests.sessions),
             "worker_crashes": supervisor.crashes,
             "accelerator_temperatures_c": heat,
         }
+        if isinstance(feature := self.feature("streams"), StreamsView):
+            metrics["streams"] = {name: asdict(stream.counters) for name, stream in feature.streams.items()}
+            metrics["outbox"] = {"depth": feature.outbox_depth, "dropped": feature.outbox_dropped}
+        return metrics
 
     def _model_state(self, name: str, route: Route) -> dict[str, Any]:
         problem, held = failure(route), route.held

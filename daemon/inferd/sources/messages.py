@@ -1,0 +1,79 @@
+"""What the daemon and a source process say to each other, framed as in `core/frames.py`.
+
+Frames are pulled. Each stream on a camera is a *tap* with two slots of shared memory: one holds the frame last
+answered, and the other is named in a `Want` once the stream is ready for more. Orders are carried out as sent,
+so a `Draw` is done before a later `Want` can overwrite its slot.
+"""
+
+from typing import Any
+
+from inferd.core.frames import Message
+from inferd.core.jobs import Frame
+
+
+class Play(Message, tag=1):
+    """Comes over the socket, since anyone can read a process's arguments."""
+
+    url: str
+    password_file: str | None
+    max_megapixels: float
+
+
+class Want(Message, tag=2):
+    """Answered by `Delivered` when a frame is due."""
+
+    tap: int
+    slot: int
+    fps: float
+    motion: bool
+    force: bool  # deliver it even if nothing moved
+
+
+class Look(Message, tag=3):
+    """The body is a picture file. Answered by `Looked`."""
+
+    tap: int
+    max_megapixels: float
+
+
+class Forget(Message, tag=4):
+    tap: int
+
+
+class Draw(Message, tag=5):
+    """Without a `frame`, the body is a picture file. Answered by `Drawn`."""
+
+    ticket: int
+    frame: Frame | None
+    result: dict[str, Any]
+    zones: dict[str, tuple[tuple[float, float], ...]]
+
+
+class Delivered(Message, tag=11):
+    ticket: int  # the tap
+    frame: Frame | None  # None if nothing moved
+    arrived: float  # on the monotonic clock
+    skipped: int  # since the last one
+
+
+class Looked(Message, tag=12):
+    ticket: int  # the tap
+    moved: bool
+
+
+class Drawn(Message, tag=13):
+    """The body is a JPEG, or empty if the picture cannot be read."""
+
+    ticket: int
+
+
+class Playing(Message, tag=14):
+    """Sent at the first frame, and then about once a second while frames come."""
+
+
+class Ended(Message, tag=15):
+    problem: str | None  # None at the end of a file
+
+
+Order = Play | Want | Look | Forget | Draw
+Answer = Delivered | Looked | Drawn | Playing | Ended

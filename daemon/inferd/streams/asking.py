@@ -1,0 +1,68 @@
+"""One sample's jobs: the stream's model, and then its cascade."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from inferd.core.errors import Status
+from inferd.core.host import Requests
+from inferd.core.jobs import Options, Outcome, Pin
+from inferd.streams.inlet import Sample
+from inferd.streams.plan import Plan, label_of
+
+_FRESH_MS = 1000.0
+
+
+class Asker:
+    """One job at a time, so that a stream with many crops still gets no more than its share of the workers."""
+
+    def __init__(self, requests: Requests, stream: str, model: str, plan: Plan) -> None:
+        self._requests, self._flow, self._model, self._plan = requests, f"stream {stream}", model, plan
+        self._longest_ms, self._wait_ms = plan.deadline_ms, min(_FRESH_MS, plan.deadline_ms)
+        self._pin: Pin | None = None
+
+    async def ask(self, sample: Sample) -> Outcome | None:
+        """None if no worker came free while the sample was fresh. The next may wait longer, so no stream starves."""
+        if self._plan.stateful and (self._pin is None or self._pin.lost):
+            self.close()
+            self._pin = self._requests.new_pin()
+        outcome = await self._job(self._model, sample, self._plan.options, self._wait_ms, self._pin)
+        if outcome.status in (Status.DEADLINE_EXCEEDED, Status.OVERLOADED) and self._wait_ms < self._longest_ms:
+            self._wait_ms = min(self._wait_ms * 2, self._longest_ms)
+            return None
+        if outcome.ok:
+            self._wait_ms = min(max(_FRESH_MS, 2 * outcome.queue_ms), self._longest_ms)
+        return outcome
+
+    async def cascade(self, sample: Sample, detections: Sequence[dict[str, Any]]) -> str | None:
+        """Add `then` to each detection that has a second model. Gives the problem, if one of those failed."""
+        problem = None
+        for detection in detections:
+            if (model := self._plan.then.get(label_of(detection))) is not None:
+                outcome = await self._job(model, sample, Options(crop=tuple(detection["box"])))
+                answer = outcome.result() if outcome.ok else {"status": outcome.status, "error": outcome.error}
+                answer.pop("image", None)
+                detection["then"] = answer
+                problem = problem if outcome.ok else f"`then` model {model}: {outcome.error}"
+        return problem
+
+    def close(self) -> None:
+        if self._pin is not None:
+            self._requests.release_pin(self._pin)
+            self._pin = None
+
+    def _job(
+        self, model: str, sample: Sample, options: Options, deadline_ms: float | None = None, pin: Pin | None = None
+    ) -> "asyncio.Future[Outcome]":
+        ended: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        self._requests.submit(
+            model,
+            sample.form,
+            sample.payload or b"",
+            lambda outcome: None if ended.done() else ended.set_result(outcome),
+            flow=self._flow,
+            options=options,
+            deadline_ms=deadline_ms,
+            pin=pin,
+        )
+        return ended

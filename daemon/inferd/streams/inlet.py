@@ -1,0 +1,51 @@
+"""The seam between a source and what watches it."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from inferd.core.jobs import Form, Payload
+from inferd.manifest.streams import Polygon
+from inferd.streams.child import Reply
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """A frame, a picture, a window or a whole request, ready to be a job."""
+
+    arrived: float  # on the monotonic clock
+    form: Form = Form.FILE
+    payload: Payload | None = None  # None if nothing moved
+
+
+class Inlet(ABC):
+    """One camera, or one sending topic, as one stream sees it."""
+
+    heard_at: float | None = None  # when it last brought anything of use
+    usual_gap_s = 0.0  # between those
+
+    @abstractmethod
+    def condition(self, now: float) -> tuple[str, str | None]:
+        """Its health, and its problem."""
+
+    async def ready(self) -> None:  # noqa: B027
+        """Wait until it is worth taking one of the stream's turns at the workers."""
+
+    @abstractmethod
+    async def take(self, force: bool) -> Sample | None:
+        """The newest sample; with `force`, even if nothing moved. None if there turned out to be none."""
+
+    def keep(self, sample: Sample) -> None:  # noqa: B027
+        """The sample just taken was answered, and is from now on the one to draw on."""
+
+    def draw(self, result: dict[str, Any], zones: Mapping[str, Polygon]) -> "asyncio.Future[Reply] | None":
+        return None
+
+    def rejected(self, problem: str) -> bool:
+        """A worker could not read the sample. True if that is the sender's fault rather than the stream's."""
+        return False
+
+    def close(self) -> None:  # noqa: B027
+        pass
