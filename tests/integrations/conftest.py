@@ -1,7 +1,13 @@
+import json
+
 import pytest
 
 from tests.support import tflite
-from tests.support.home_assistant import AWKWARD
+from tests.support.cameras import MjpegCamera
+from tests.support.home_assistant import AWKWARD, EMPTY, ON_THE_STEP
+from tests.support.proxy import Proxy
+from tests.support.waiting import until
+from tests.support.web import Site, scrape
 
 
 @pytest.fixture
@@ -22,3 +28,31 @@ def streams():
         "snapshot": True,
     }
     return {"door": door, "yard": {"source": "mqtt:yard/+", "model": "objects", "fps": 50, "motion": False}}
+
+
+class Porch:
+    """A node with a camera of its own, on a link to the broker that can go down."""
+
+    def __init__(self, node, camera, link, site):
+        self.node, self.camera, self._link, self._site = node, camera, link, site
+
+    def visit_during_an_outage(self):
+        """Someone comes and goes. Returns once the outbox has replayed it all."""
+        self._link.__exit__()
+        until(lambda: not scrape(self._site)["inferd_broker_connected",])
+        for self.camera.scene, events in ((ON_THE_STEP, 2), (EMPTY, 4)):  # for the frame and for the zone
+            until(lambda events=events: scrape(self._site)["inferd_outbox_events",] == events)
+        self._link.__enter__()
+        heard = self.node.bus.messages[f"{self.node.root}/streams/door/events"]
+        until(lambda: sum(json.loads(message.payload)["replayed"] for message in heard) >= 4)
+        self.node.wait_online()
+
+
+@pytest.fixture
+def porch(serve, broker, models, streams, tmp_path):
+    with MjpegCamera(EMPTY) as camera, Proxy(broker) as link:
+        site, door = Site(tmp_path), streams["door"] | {"source": camera.url}
+        sections = {"node": {"name": "porch"}, "mqtt": {"url": link.url}, "home_assistant": {"discovery": True}}
+        node = serve(models, streams={"door": door}, http=site.section, **sections)
+        yield Porch(node, camera, link, site)
+        node.stop()

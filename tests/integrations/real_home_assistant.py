@@ -6,8 +6,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
+from tests.fleet.desk import Desk
 from tests.support.broker import free_port
+from tests.support.docs import examples
 from tests.support.home_assistant import AWKWARD, AWKWARD_ELSEWHERE, EMPTY, ON_THE_STEP, film
 from tests.support.waiting import until
 
@@ -16,13 +19,18 @@ class HomeAssistant:
     def __init__(self, folder, broker):
         self.folder, self.broker, self.process = folder, broker, None
         folder.mkdir()
+        documented = yaml.safe_load(examples("home-assistant.md", "yaml")[1])
+        automation = documented | {"alias": "documented", "actions": []}  # there is no light here to turn on
+        (folder / "configuration.yaml").write_text(yaml.safe_dump({"automation": [automation]}))
 
     def start(self):
         (self.folder / "seen.json").unlink(missing_ok=True)
         driver = Path(__file__).with_name("home_assistant_driver.py")
-        command = [os.environ["HA_PYTHON"], driver, self.folder, str(self.broker.port), str(free_port())]
+        command = [os.environ["HA_PYTHON"], driver, self.folder, str(self.broker.port)]
         with (self.folder / "log").open("ab") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                command, stdout=log, stderr=log, env=os.environ | {"SETUP_PORT": str(free_port())}
+            )
         until(lambda: (self.folder / "seen.json").exists() or self.process.poll() is not None, 300)
         assert self.process.poll() is None, self.log
 
@@ -47,13 +55,41 @@ class HomeAssistant:
 
 @pytest.fixture
 def home(tmp_path, broker):
-    assert os.environ.get("HA_PYTHON"), "set HA_PYTHON to a Python that has homeassistant and paho-mqtt"
+    assert os.environ.get("HA_PYTHON"), "set HA_PYTHON to a Python that has homeassistant: see docs/home-assistant.md"
     running = HomeAssistant(tmp_path / "home", broker)
     running.start()
     yield running
     running.stop()
     print(running.log)
     assert "ERROR" not in running.log and "homeassistant.components.mqtt" not in running.log
+
+
+@pytest.mark.timeout(900)
+def test_the_documented_automation_fires_for_a_visit_and_not_for_its_replay(home, porch):
+    def see(scene, person):
+        porch.camera.scene = scene
+        home.until(lambda states: states.get("door step person occupancy") == person)
+
+    see(EMPTY, "off")
+    see(ON_THE_STEP, "on")
+    see(EMPTY, "off")
+    assert home.seen["fired"] == ["documented"]
+
+    porch.visit_during_an_outage()
+    see(EMPTY, "off")
+    porch.camera.scene = AWKWARD_ELSEWHERE  # once this shows, all that the outage held back has arrived
+    home.until(lambda states: states["door occupancy"] == "on")
+    assert home.seen["fired"] == ["documented"]
+
+
+@pytest.mark.timeout(900)
+def test_a_release_shows_with_its_progress(home, serve, broker, bus, models, tmp_path):
+    desk = Desk(tmp_path, broker, bus)
+    serve(models, home_assistant={"discovery": True}, **desk.node("porch", probation_s=600))
+    desk.publish(desk.order(7, models))
+    progress = {"status": "probation", "wanted": 7, "error": None}
+    home.until(lambda states: states.get("Release") == "7")
+    home.until(lambda _: progress.items() <= home.seen["attributes"]["Release"].items())
 
 
 @pytest.mark.timeout(900)

@@ -1,12 +1,14 @@
 import json
 import re
 
+import msgspec
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from jinja2 import StrictUndefined
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from inferd.fleet.report import Report
 from inferd.integrations.entities import Device, identifier, literal
 from inferd.integrations.home_assistant import MOST_LABELS, MOST_SENDERS
 from inferd.manifest.streams import StreamSpec
@@ -73,12 +75,23 @@ def test_a_node_is_one_device_whose_sensors_follow_the_scene(serve, bus, models,
     assert float(render(found["objects latency"]["value_template"], metrics.encode())) > 0
     assert bus.wait(found["door snapshot"]["image_topic"]).payload.startswith(b"\xff\xd8")
     assert json.loads(config)["availability"] == [{"topic": f"{node.root}/status"}]
-    assert b"/events" not in config  # or a replayed outbox would fire automations
 
     count = len(bus.messages[CONFIG])
     bus.publish(STATUS, "online")
     until(lambda: len(bus.messages[CONFIG]) > count)
     assert entities(bus) == found
+
+
+def test_a_replayed_outbox_changes_no_entity(porch, bus):
+    until(lambda: shows(bus, {"door occupancy": "OFF"}))
+    porch.visit_during_an_outage()
+    assert not bus.messages[entities(bus)["door snapshot"]["image_topic"]]
+    porch.camera.scene = AWKWARD_ELSEWHERE  # once this shows, all that the outage held back has arrived
+    until(lambda: shows(bus, {"door occupancy": "ON"}))
+    people = [entity for name, entity in entities(bus).items() if "person" in name]
+    heard = [(one["value_template"], message.payload) for one in people for message in bus.messages[one["state_topic"]]]
+    assert {render(*pair) for pair in heard} == {"OFF", "0"}
+    assert b"/events" not in bus.wait(CONFIG).payload
 
 
 def test_labels_and_senders_get_entities_as_they_appear_up_to_a_bound(serve, bus, tmp_path):
@@ -164,6 +177,13 @@ def test_a_stream_that_cannot_see_is_unavailable_rather_than_clear():
         ):
             assert render(seeing["value_template"], payload) == availability
             assert render(entity["value_template"], payload) in (("OFF", "0") if payload else ("None",))
+
+
+def test_a_release_gives_its_progress_as_attributes():
+    (release,) = (one for one in Device("inferd", "porch").diagnostics([], [], fleet=True) if one["name"] == "Release")
+    report = msgspec.json.encode(Report(state="failed", running=1, wanted=2, error=AWKWARD))
+    attributes = json.loads(render(release["json_attributes_template"], report))
+    assert attributes == {"status": "failed", "wanted": 2, "error": AWKWARD}
 
 
 @settings(derandomize=True, deadline=None)

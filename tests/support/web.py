@@ -4,6 +4,7 @@ import contextlib
 import socket
 
 import requests
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.broker import Broker, free_port
 from tests.support.bus import Bus
@@ -44,6 +45,12 @@ class Site:
         """A raw connection on which just the head of a request has been sent."""
         lines = [f"POST {path} HTTP/1.1", f"Host: 127.0.0.1:{self.port}", *headers, "", ""]
         return self.connect("\r\n".join(lines).encode())
+
+
+def scrape(site):
+    """Each sample's value by its name and its labels' values."""
+    families = text_string_to_metric_families(site.get("/metrics").text)
+    return {(one.name, *one.labels.values()): one.value for family in families for one in family.samples}
 
 
 @contextlib.contextmanager

@@ -6,22 +6,17 @@ import sys
 from pathlib import Path
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from inferd.core.jobs import Outcome
 from inferd.web.history import SPAN_S, History
 from tests.support import tflite
 from tests.support.data import need
 from tests.support.docs import page
-from tests.support.web import Site
+from tests.support.home_assistant import film
+from tests.support.waiting import until
+from tests.support.web import Site, scrape
 
 FOUR = b"[[1, 2, 3, 4]]"
-
-
-def scrape(site):
-    """Each sample's value by its name and its labels' values."""
-    families = text_string_to_metric_families(site.get("/metrics").text)
-    return {(one.name, *one.labels.values()): one.value for family in families for one in family.samples}
 
 
 def test_promtool_finds_nothing_to_say(guarded):
@@ -48,6 +43,18 @@ def test_requests_count_whichever_way_they_came(guarded):
     assert rise["inferd_requests_total", "adder", "bad_request"] == 1
     assert rise["inferd_request_duration_seconds_count", "adder"] == 2
     assert 0 < rise["inferd_request_duration_seconds_sum", "adder"] <= total_ms / 1000 + 1e-5
+
+
+def test_a_stream_counts_its_frames_and_events(guarded):
+    def sample(name, *labels):
+        return scrape(guarded)[f"inferd_stream_{name}", *labels, "door"]
+
+    assert (sample("up"), sample("events_total")) == (0, 0)
+    person = tflite.picture("grey", boxes=[("red", (0.25, 0.25, 0.75, 0.75))])
+    film(guarded.daemon.bus, "cameras/door", person, lambda: (sample("up"), sample("events_total")) == (1, 1))
+    assert sample("frames_total", "answered") > 0 == sample("frames_total", "refused")
+    guarded.daemon.bus.publish("cameras/door", bytes(2**20 + 1))
+    until(lambda: sample("frames_total", "refused") == 1)
 
 
 def test_made_up_names_add_no_series(guarded):

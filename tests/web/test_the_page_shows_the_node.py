@@ -9,10 +9,11 @@ import pytest
 from PIL import Image, ImageOps
 from playwright.sync_api import expect, sync_playwright
 
+from tests.fleet.desk import Desk
 from tests.support import tflite
 from tests.support.data import need
 from tests.support.home_assistant import film
-from tests.support.web import TOKEN, site
+from tests.support.web import TOKEN, Site, site
 
 FLAGS = ["--disable-gpu", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 SCRIPT, MARKUP = "<script>document.title='run'</script>", "<img src=x onerror=alert(1)>"
@@ -157,7 +158,6 @@ def test_a_stream_shows_its_frame_with_boxes_and_zones(page, node):
     assert change[10:40, 10:40].max() < 10  # the frame itself
     assert change[100:115, 78:83].max() > 60 and change[118:123, 10:40].max() > 40  # the box's edge, and the zone's
     assert node.get("/page/streams/absent").status_code == 204
-    assert 'inferd_stream_up{stream="door"} 1' in node.get("/metrics").text
 
 
 def test_it_fits_a_phone_and_follows_dark_mode(page):
@@ -176,3 +176,17 @@ def test_a_lost_node_is_shown_as_such_and_found_again(page):
     expect(page.get_by_role("status")).to_have_text("Unreachable")
     page.context.set_offline(False)
     expect(page.get_by_role("status")).to_have_text("Degraded")
+
+
+def test_a_release_is_shown_as_it_arrives_and_so_is_one_that_is_refused(browser, serve, broker, bus, tmp_path):
+    desk, served = Desk(tmp_path, broker, bus), Site(tmp_path)
+    models = {"adder": {"file": tflite.adder(tmp_path / "adder.tflite")}}
+    serve(models, http=served.section, **desk.node("porch", probation_s=0.1))
+    with browser.new_page() as page:
+        page.goto(served.url)
+        desk.publish(desk.order(7, models))
+        expect(page.locator("#release")).to_have_text("Release 7group camerasActive")
+        stranger = Desk(tmp_path, broker, bus, "stranger")
+        stranger.publish(stranger.order(8, models))
+        expect(page.locator("#release")).to_have_text("Release 7group cameras8: Refused")
+        expect(page.locator("#problems")).to_contain_text("release 8 refused")

@@ -14,6 +14,12 @@ from inferd.protocol.topics import node_root
 
 Entity = dict[str, Any]
 _CELSIUS = {"device_class": "temperature", "unit_of_measurement": "°C", "state_class": "measurement"}
+# Home Assistant drops an attribute named `state`.
+_PROGRESS = {
+    "json_attributes_template": (
+        "{{ {'status': value_json.state, 'wanted': value_json.wanted, 'error': value_json.error} | tojson }}"
+    )
+}
 
 
 def identifier(*parts: str) -> str:
@@ -75,7 +81,7 @@ class Device:
         yield self._diagnostic(
             ("accelerator",), "Accelerator", "info", f"({in_use} | join(', '))[:255] or 'none'", icon="mdi:chip"
         )
-        progress = {"json_attributes_topic": f"{self.root}/release/status"} if fleet else {}
+        progress = {"json_attributes_topic": f"{self.root}/release/status", **_PROGRESS} if fleet else {}
         yield self._diagnostic(("release",), "Release", "info", "value_json.release", icon="mdi:tag", **progress)
         yield self._diagnostic(("temperature",), "Temperature", "metrics", "value_json.temperature_c", **_CELSIUS)
         for name in warm:
