@@ -1,5 +1,7 @@
 #include "tensor.h"
 
+#include <string.h>
+
 #include "vectors.h"
 
 Threshold threshold_for(const Tensor *tensor, float real)
@@ -47,3 +49,19 @@ INLINE void mark_reaching_body(const Tensor *tensor, size_t start, size_t count,
 }
 VECTORISED(void, mark_reaching, (const Tensor *tensor, size_t start, size_t count, Threshold threshold, uint8_t *marks),
            (tensor, start, count, threshold, marks))
+
+void mark_candidates(const Tensor *scores, bool channels_first, size_t first, Threshold threshold, uint8_t *marks)
+{
+    enum { GROUP = 16 }; /* rows; most groups hold nothing, and one long run vectorises far better than short ones */
+    size_t rows = scores->rows, columns = scores->columns;
+    memset(marks, 0, channels_first ? columns : rows);
+    for (size_t label = first; channels_first && label < rows; label++)
+        mark_reaching(scores, label * columns, columns, threshold, marks);
+    for (size_t group = 0; !channels_first && group < rows; group += GROUP) {
+        size_t end = LESSER(group + GROUP, rows);
+        if (!any_reaches(scores, group * columns, (end - group) * columns, threshold))
+            continue;
+        for (size_t row = group; row < end; row++)
+            marks[row] = any_reaches(scores, row * columns + first, columns - first, threshold);
+    }
+}

@@ -46,3 +46,7 @@ bool any_reaches(const Tensor *tensor, size_t start, size_t count, Threshold thr
 
 /* Sets marks[i] where value `start + i` reaches the threshold, and leaves the other marks alone. */
 void mark_reaching(const Tensor *tensor, size_t start, size_t count, Threshold threshold, uint8_t *marks);
+
+/* Writes a mark for each candidate: whether a class from `first` on reaches the threshold. A candidate is a row of
+ * `scores`, or a column if `channels_first`. */
+void mark_candidates(const Tensor *scores, bool channels_first, size_t first, Threshold threshold, uint8_t *marks);

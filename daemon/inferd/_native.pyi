@@ -127,6 +127,9 @@ def blazeface(
     in fractions of the input.
     """
 
+def candidates(scores: _Buffer, quant: _Quant, threshold: float, channels_first: bool, first: int, /) -> list[int]:
+    """Rows of `scores` [n, classes], or columns of [classes, n], where a class from `first` on reaches `threshold`."""
+
 def argmax(scores: _Buffer, quant: _Quant, mask: _Buffer, threshold: float = 0.5, /) -> None:
     """Write each pixel's best class of `scores` [..., classes] to the uint8 `mask`, which has one byte a pixel.
 

@@ -3,6 +3,7 @@
 #include "detect.h"
 #include "embedding.h"
 #include "masks.h"
+#include "scratch.h"
 
 static bool read_allowed(PyObject *given, Allowed *allowed)
 {
@@ -175,6 +176,33 @@ static PyObject *py_blazeface(PyObject *Py_UNUSED(module), PyObject *args)
     return finish(&loans, report(thread, detect_blazeface(&model, &selection, &found), &found, &model));
 }
 
+static PyObject *py_candidates(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Loans loans = {0};
+    PyObject *given;
+    Quant quant;
+    float threshold;
+    int channels_first;
+    Py_ssize_t first;
+    Tensor scores;
+    if (!PyArg_ParseTuple(args, "O(di)fpn:candidates", &given, &quant.scale, &quant.zero_point, &threshold,
+                          &channels_first, &first) ||
+        !borrow_quantised(&loans, given, "scores", quant, &scores) ||
+        !require(first >= 0 && (size_t)first < (channels_first ? scores.rows : scores.columns),
+                 "scores have no class %zd", first))
+        return finish(&loans, NULL);
+    size_t count = channels_first ? scores.columns : scores.rows;
+    uint8_t *marks = scratch(SCRATCH_CANDIDATES, count);
+    if (!marks)
+        return finish(&loans, PyErr_NoMemory());
+    mark_candidates(&scores, channels_first, first, threshold_for(&scores, threshold), marks);
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && i < count; i++)
+        if (marks[i])
+            append(&list, PyLong_FromSize_t(i));
+    return finish(&loans, list);
+}
+
 static PyObject *py_argmax(PyObject *Py_UNUSED(module), PyObject *args)
 {
     Loans loans = {0};
@@ -248,6 +276,7 @@ int add_outputs(PyObject *module)
         {"yolo", py_yolo, METH_VARARGS, NULL},
         {"ssd_anchors", py_ssd_anchors, METH_VARARGS, NULL},
         {"blazeface", py_blazeface, METH_VARARGS, NULL},
+        {"candidates", py_candidates, METH_VARARGS, NULL},
         {"argmax", py_argmax, METH_VARARGS, NULL},
         {"segments", py_segments, METH_VARARGS, NULL},
         {"embedding_mean", py_embedding_mean, METH_VARARGS, NULL},

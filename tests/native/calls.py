@@ -61,6 +61,7 @@ def sound_calls(rng):
         (_native.yolo, (*tensor(*fields), selection, turned, depth == 1)),
         (_native.ssd_anchors, (*tensor(rows, classes + 1), *tensor(rows, 4), *tensor(rows, 4), selection)),
         (_native.blazeface, (*tensor(rows, 1), *tensor(rows, 16), floats(rows, 2), w, h, selection)),
+        (_native.candidates, (*tensor(*fields), selection[0], turned, depth)),
         (_native.argmax, (*tensor(rows, classes), octets(rows), 0.5)),
         (_native.segments, (octets(h, w) // 64, w)),
         (_native.embedding_mean, (octets(rows, w), floats(rows), rng.integers(0, rows, h), floats(w))),

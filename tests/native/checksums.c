@@ -106,6 +106,9 @@ static void check_outputs(int round)
     print_found("ssd", detect_ssd(&scores, &offsets, &anchors, &selection, &found), &found);
     print_found("blazeface", detect_blazeface(&face, &selection, &found), &found);
 
+    mark_candidates(&scores, round % 2, 1, threshold_for(&scores, 0.97f), out);
+    print("candidates", out, round % 2 ? scores.columns : scores.rows);
+
     Ranking ranking = new_ranking(9, 0.5f);
     assert(top_k(&scores, selection.allowed, &ranking));
     print("top_k", ranking.found, ranking.count * sizeof(Found));

@@ -143,3 +143,12 @@ def test_an_id_outside_the_table_is_named():
             _native.embedding_mean(table, scales, np.array([3, bad]), out)
     with pytest.raises(ValueError, match="empty"):
         _native.embedding_mean(table, scales, np.array([], np.int64), out)
+
+
+@quick
+@given(randoms, dtypes, st.sampled_from([0.0, 0.5, 0.99, 2.0]), st.booleans(), st.integers(0, 2))
+def test_candidates_are_the_rows_with_a_class_at_the_threshold(rng, dtype, threshold, channels_first, first):
+    stored, quant, real = quantise(rng.random((rng.integers(1, 200), rng.integers(3, 9))), dtype, 1 / 190)
+    expected = np.flatnonzero((real[:, first:] >= np.float32(threshold)).any(1)).tolist()
+    stored = stored.T.copy() if channels_first else stored
+    assert _native.candidates(stored, quant, threshold, channels_first, first) == expected

@@ -11,13 +11,22 @@ from inferd.accelerators.runtime import InterpreterAccelerator, InterpreterExecu
 from inferd.core.bundles import Bundle
 from inferd.core.errors import InferenceError
 from inferd.core.frames import Open
-from inferd.models.description import Description
+from inferd.models.description import POST_PROCESS_OPERATOR, Description
 
 if TYPE_CHECKING:
     from inferd.models.optimize.stages import Head
 
-_CONV_2D = 3  # every rewrite has to do with one
+_CONV_2D, _LOGISTIC, _SOFTMAX, _QUANTIZE = 3, 14, 25, 114
+_LARGEST_REWRITTEN = 128 << 20  # bytes; a rewrite takes several times its file in memory
 _LARGEST_THREADED = 32 << 20  # bytes; a request may have to wait while such a file is loaded again
+
+
+def _may_gain(file: Description, path: str) -> bool:
+    """Whether it is worth starting a process to find out: the model is quantised, or ends as an SSD or a YOLO does."""
+    if _CONV_2D not in file.operators or file.stateful or Path(path).stat().st_size > _LARGEST_REWRITTEN:
+        return False
+    quantised = file.inputs[0].dtype != "float32" or _QUANTIZE in file.operators
+    return quantised or POST_PROCESS_OPERATOR in file.custom_operators or {_LOGISTIC, _SOFTMAX} <= file.operators
 
 
 class CpuExecutor(Executor):
@@ -28,7 +37,7 @@ class CpuExecutor(Executor):
         self._shapes = [tensor.shape for tensor in file.inputs]
         self._original = self._usual = InterpreterExecutor(owner, bundle, file)
         self._head: Head | None = None
-        if pictures and bundle.spec.optimize and _CONV_2D in file.operators and not file.stateful:
+        if pictures and bundle.spec.optimize and _may_gain(file, self._original.path):
             self._take_rewrite(bundle, file)
         self._usual.build()
         threadable = not file.stateful and Path(self._usual.path).stat().st_size <= _LARGEST_THREADED

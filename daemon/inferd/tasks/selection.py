@@ -1,6 +1,5 @@
 """Which classes a task reports, under what names, and how many."""
 
-import difflib
 import functools
 from collections.abc import Sequence
 
@@ -103,6 +102,8 @@ class Selector:
     def _nearest(self, name: str) -> str:
         if not self._numbers:
             return "but the model has no labels; add `labels` to its entry, or give class numbers"
+        import difflib
+
         # ImageNet's labels run on with synonyms, which makes the whole line a poor match.
         starting = [label for label in self._numbers if label.startswith(f"{name},")]
         nearest = (starting or difflib.get_close_matches(name, self._numbers, 1, 0.0))[0]

@@ -2,6 +2,7 @@
 
 import os
 from collections import deque
+from contextlib import suppress
 from queue import SimpleQueue
 from threading import Thread
 from time import perf_counter
@@ -43,6 +44,8 @@ def _obey(channel: Channel, engine: Engine, order: Order) -> None:
 
 
 def _serve_on_host(channel: Channel, engine: Engine) -> None:
+    with suppress(OSError):  # so that waking this worker does not preempt the daemon in the middle of a batch
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     while True:
         frames = channel.receive()
         last = len(frames) - 1

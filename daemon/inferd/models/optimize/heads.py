@@ -9,7 +9,7 @@ from inferd.models.optimize.artifact import Level, PostProcess, Stage, YoloBoxes
 from inferd.models.optimize.graph import SAME, Graph, Operator, options, write
 from inferd.models.optimize.origins import maps_behind
 
-_FEW_ANCHORS = 64
+_FEW_ANCHORS = 128
 _TILE_CORE = 4  # cells a side that one tile gets right; an object's candidates lie about so close together
 _SIDES = 4
 _CELLWISE = ("LOGISTIC", "MUL", "ADD", "RELU", "RELU6", "HARD_SWISH", "LEAKY_RELU", "QUANTIZE")

@@ -37,12 +37,11 @@ def _rewritten(model: bytes) -> tuple[Recipe, bytes]:
         if passes:
             trial.check_agreement(original, graph, probes)
         if head:
-            trial.check_head(trial.Variant(write(graph)), variant, probes[:1])
+            trial.check_head(trial.Variant(write(graph)), variant, head, probes[0])
         speedup = trial.speedup(trial.Variant(model), variant, probes[0])
     except (RuntimeError, ValueError) as error:
         raise Declined(f"the runtime refuses its rewrite: {error}") from None
     if speedup < _MARGIN:
         raise Declined(f"its rewrite runs at {speedup:.2f} times its speed on this CPU, which is not worth it")
-    return Recipe(
-        passes=passes + ["cut_head"] * bool(head), speedup=speedup, outputs=main.outputs, head=head
-    ), rewritten
+    passes += [cut_head.__name__] * bool(head)
+    return Recipe(passes=passes, speedup=speedup, outputs=main.outputs, head=head), rewritten

@@ -8,13 +8,11 @@ import fcntl
 import hashlib
 import logging
 import os
-import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
 
 from inferd.core.bundles import BundledFile
-from inferd.core.durable import write_durably
 from inferd.models.optimize.artifact import VERSION, Recipe, pack, unpack
 
 log = logging.getLogger(__name__)
@@ -49,6 +47,8 @@ def _cached_or_made(source: BundledFile, entry: Path | None) -> tuple[bytes, Rec
         recipe = Recipe(declined="the rewrite did not finish")
         return pack(recipe), recipe
     if entry and len(artifact) <= MAX_BYTES:
+        from inferd.core.durable import write_durably
+
         try:
             entry.parent.mkdir(parents=True, exist_ok=True)
             _make_room(entry.parent, len(artifact))
@@ -59,6 +59,8 @@ def _cached_or_made(source: BundledFile, entry: Path | None) -> tuple[bytes, Rec
 
 
 def _make(source: BundledFile) -> bytes:
+    import subprocess  # with a warm cache, a worker never holds this or `tempfile`
+
     command = [sys.executable, "-P", "-m", "inferd.models.optimize", source.path]
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     try:

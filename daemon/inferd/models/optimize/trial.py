@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from ai_edge_litert import interpreter as runtime
 
-from inferd.models.description import POST_PROCESS_OPERATOR
+from inferd.models.description import POST_PROCESS_OPERATOR, POST_PROCESS_ROLES
 from inferd.models.optimize.artifact import PostProcess, YoloBoxes
 from inferd.models.optimize.graph import Array, Declined, Graph, Tensor, write
 from inferd.models.optimize.stages import NO_FLOOR, open_head
@@ -37,7 +37,7 @@ class Variant:
             self._interpreter.set_tensor(index, values)
         self._interpreter.invoke()
         outputs = [self._interpreter.get_tensor(index) for index in self._outputs]
-        return self._head(outputs, floor) if self._head else outputs
+        return [each.copy() for each in self._head(outputs, floor)] if self._head else outputs
 
 
 def probes(graph: Graph) -> list[Probe]:
@@ -93,12 +93,22 @@ def check_agreement(original: Graph, rewritten: Graph, inputs: list[Probe]) -> N
         raise Declined(f"its rewrite disagrees with it, by {error:.0%} of the outputs' spread")
 
 
-def check_head(whole: Variant, staged: Variant, inputs: list[Probe]) -> None:
+def check_head(whole: Variant, staged: Variant, head: PostProcess | YoloBoxes, probe: Probe) -> None:
     """Cutting a model must change nothing."""
-    for probe in inputs:
-        for theirs, ours in zip(whole(probe), staged(probe), strict=True):
-            if (theirs.dtype, theirs.shape) != (ours.dtype, ours.shape) or not np.allclose(theirs, ours, atol=1e-4):
-                raise Declined("its rewrite disagrees with it, when run in stages")
+    sides = whole(probe), staged(probe)
+    if isinstance(head, PostProcess):
+        for outputs in sides:
+            _blank_past_count(outputs, head)
+    for theirs, ours in zip(*sides, strict=True):
+        if (theirs.dtype, theirs.shape) != (ours.dtype, ours.shape) or not np.allclose(theirs, ours, atol=1e-4):
+            raise Declined("its rewrite disagrees with it, when run in stages")
+
+
+def _blank_past_count(outputs: list[Array], head: PostProcess) -> None:
+    """The operator leaves those rows as it found them."""
+    *lists, count = (outputs[head.order.index(place)] for place in range(len(POST_PROCESS_ROLES)))
+    for rows in lists:
+        rows[:, int(count.item()) :] = 0
 
 
 def speedup(original: Variant, rewritten: Variant, probe: Probe) -> float:
