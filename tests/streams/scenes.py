@@ -74,3 +74,26 @@ def decoders(node):
         except psutil.Error:
             continue
     return found
+
+
+# Model-labelled, from one frame of each second: when each of the clip's six people comes into view, and goes.
+PEOPLE_CLIP = "video/one-by-one-person-detection.mp4"
+VISITS_S = ((6, 20), (23, 45), (51, 70), (75, 87), (93, 120), (124, 136))
+SSD = "models/detect/coco_ssd_mobilenet_v1_1.0_quant_2018_06_29.tflite"
+
+
+def visits(events, began):
+    """Each track's seconds from `began` to its enter and its leave in the whole frame. It must have just those two."""
+    tracks = {}
+    for event in events:
+        if event["zone"] is None:
+            tracks.setdefault(event["track"], []).append((event["event"], round(seconds(event["time"]) - began, 1)))
+    assert all([kind for kind, _ in track] == ["enter", "leave"] for track in tracks.values()), tracks
+    return [(entered, left) for (_, entered), (_, left) in tracks.values()]
+
+
+def are_the_six_people(found, leave_after_s=3):
+    return len(found) == len(VISITS_S) and all(
+        abs(entered - came) < 2 and abs(left - leave_after_s - went) < 2
+        for (entered, left), (came, went) in zip(found, VISITS_S, strict=True)
+    )

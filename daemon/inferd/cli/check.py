@@ -10,12 +10,13 @@ import msgspec
 
 from inferd.cli.options import MANIFEST
 from inferd.cli.results import read_request
-from inferd.core.errors import InferenceError
+from inferd.core.errors import InferenceError, SetupError
 from inferd.manifest.document import Manifest
 from inferd.manifest.files import named_files
 from inferd.manifest.loader import load_with_lines
 from inferd.manifest.problems import Key, ManifestError, Problem
 from inferd.manifest.reader import CREDENTIALS
+from inferd.manifest.streams import source_kind
 from inferd.protocol.checks import judge
 
 
@@ -57,6 +58,8 @@ def check_manifest(path: Path, only: str | None = None) -> Manifest:
     for name, spec in manifest.models.items():
         if unusable.isdisjoint((name, spec.head)):
             failed += (reader.problem(("models", name, *key), message) for key, message in _try(manifest, name))
+    sound = manifest.models.keys() - {problem.key[1] for problem in wrong + failed if problem.key[0] == "models"}
+    wrong += (reader.problem(("streams", name), message) for name, message in _stream_faults(manifest, sound))
     if wrong:
         raise ManifestError(wrong + failed)
     if failed:
@@ -114,6 +117,25 @@ def _try(manifest: Manifest, name: str) -> list[tuple[Key, str]]:
     if not faults:
         click.echo(f"{name}: ok ({f'{info.task}, ' if info else ''}{tried})")
     return faults
+
+
+def _stream_faults(manifest: Manifest, sound_models: set[str]) -> Iterator[tuple[str, str]]:
+    """Streams that do not fit their models. No source is opened."""
+    from inferd.cli.in_process import bundled
+    from inferd.engine.local import describe
+    from inferd.streams.plan import make_plan
+
+    for name, stream in manifest.streams.items():
+        named = manifest.sources.get(stream.source)
+        kind = source_kind(named.url if named else stream.source)
+        if stream.model in sound_models:
+            with bundled(stream.model, spec := manifest.models[stream.model]) as bundle:
+                info = describe(bundle, manifest.limits)
+            try:
+                if info is not None:  # a source that only other nodes have may be of either kind
+                    make_plan(stream, kind in ("mqtt", "name"), spec, info)
+            except SetupError as error:
+                yield name, str(error)
 
 
 def _runs_on_cpu(manifest: Manifest, name: str) -> bool:

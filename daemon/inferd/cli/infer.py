@@ -1,7 +1,8 @@
 """`inferd infer`"""
 
+import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import get_args
 
@@ -9,8 +10,19 @@ import click
 from msgspec.structs import replace
 
 from inferd.cli.options import FILE, MANIFEST
-from inferd.cli.results import MQTT_MAX_MB, Answer, draw_option, failure, read_request, report, threshold_option
+from inferd.cli.results import (
+    MQTT_MAX_MB,
+    Answer,
+    draw_option,
+    drawings,
+    failure,
+    is_video,
+    read_request,
+    report,
+    threshold_option,
+)
 from inferd.core.errors import InferenceError
+from inferd.core.extras import require_extra
 from inferd.core.jobs import Outcome
 from inferd.manifest.document import Manifest
 from inferd.manifest.loader import default_state_dir, load_manifest
@@ -39,15 +51,38 @@ def command(
 ) -> None:
     """Run files through a model, with no broker.
 
-    MODEL is a .tflite file, or a name with --manifest. Prints one JSON result a line.
+    MODEL is a .tflite file, or a name with --manifest. Prints one JSON result a line: for each file, or each frame of a
+    video.
     """
-    from inferd.cli.in_process import running
-
     manifest, name = _from_manifest(manifest_path, model) if manifest_path else _from_file(Path(model))
     given = {"task": task, "labels": labels and str(labels), "threshold": threshold}
     spec = replace(manifest.models[name], **{key: value for key, value in given.items() if value is not None})
-    with running(replace(manifest, models=manifest.models | {name: spec}), name) as run:
-        report(files, _answers(run, name, files, manifest.limits.max_payload_mb), draw)
+    _run(replace(manifest, models=manifest.models | {name: spec}), name, files, draw)
+
+
+def _run(manifest: Manifest, name: str, files: tuple[Path, ...], draw: Path | None) -> None:
+    from inferd.cli.in_process import running
+
+    limits, frames = manifest.limits, 0
+    with contextlib.ExitStack() as stack:
+        if any(map(is_video, files)):
+            require_extra("video", "a video")
+            from inferd.cli.video import VideoModel, frame_count
+
+            watcher = VideoModel(manifest, name, stack)
+            frames = sum(frame_count(path, limits.max_megapixels) if is_video(path) else 1 for path in files)
+        if not all(map(is_video, files)):
+            run = stack.enter_context(running(manifest, name))
+        targets = drawings(files, draw) if draw else {}
+
+        def answers() -> Generator[Answer, None, None]:
+            for path in files:
+                if is_video(path):
+                    yield from ((path, b"", reply) for reply in watcher.replies(path, targets.get(path)))
+                else:
+                    yield _answer(run, name, path, limits.max_payload_mb)
+
+        report(files, stack.enter_context(contextlib.closing(answers())), draw, frames)
 
 
 def _from_manifest(path: Path, name: str) -> tuple[Manifest, str]:
@@ -70,14 +105,12 @@ def _from_file(path: Path) -> tuple[Manifest, str]:
     return manifest, name
 
 
-def _answers(run: Callable[[bytes], Outcome], name: str, files: tuple[Path, ...], limit_mb: float) -> Iterator[Answer]:
-    for path in files:
-        try:
-            content, request = read_request(path, limit_mb)
-        except InferenceError as error:
-            yield path, b"", failure(name, error)
-            continue
-        started = time.perf_counter()
-        outcome = run(request)
-        total_ms = (time.perf_counter() - started) * 1000
-        yield path, content, envelope(outcome, None, None, name, total_ms) | outcome.result()
+def _answer(run: Callable[[bytes], Outcome], name: str, path: Path, limit_mb: float) -> Answer:
+    try:
+        content, request = read_request(path, limit_mb)
+    except InferenceError as error:
+        return path, b"", failure(name, error)
+    started = time.perf_counter()
+    outcome = run(request)
+    total_ms = (time.perf_counter() - started) * 1000
+    return path, content, envelope(outcome, None, None, name, total_ms) | outcome.result()

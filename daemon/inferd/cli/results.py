@@ -11,6 +11,7 @@ import click
 import msgspec
 
 from inferd.core.errors import InferenceError, Status, bad_request, too_large
+from inferd.manifest.streams import VIDEO_SUFFIXES
 from inferd.protocol.values import encode_request
 
 Reply = dict[str, Any]
@@ -51,11 +52,14 @@ def failure(model: str, error: InferenceError) -> Reply:
     return {"status": error.status, "id": None, "model": model, "error": str(error)}
 
 
-def report(files: Sequence[Path], answers: Iterable[Answer], draw: Path | None) -> None:
-    """Print each reply, with its file as `id`. Exits 1 at the end if any failed."""
-    targets = _drawings(files, draw) if draw else {}
+def report(files: Sequence[Path], answers: Iterable[Answer], draw: Path | None, frames: int = 0) -> None:
+    """Print each reply, with its file as `id`. Exits 1 at the end if any failed.
+
+    With videos among the files, `frames` is how many replies to expect in all.
+    """
+    targets = drawings(files, draw) if draw else {}
     failed = 0
-    with _progress(len(files)) as advance:
+    with _progress(frames or len(files), "Frames" if frames else "Files") as advance:
         for path, content, reply in answers:
             name = click.format_filename(path)
             sys.stdout.buffer.write(msgspec.json.encode(reply | {"id": name}) + b"\n")
@@ -63,7 +67,7 @@ def report(files: Sequence[Path], answers: Iterable[Answer], draw: Path | None) 
             if reply["status"] != Status.OK:
                 failed += 1
                 _say(f"{name}: {reply.get('error')}")
-            elif draw:
+            elif draw and not is_video(path):
                 _draw(content, reply, targets[path])
             advance()
     if failed:
@@ -76,7 +80,11 @@ def _say(sentence: str) -> None:
     click.echo(sentence, sys.stderr)  # looked up now, so that it lands above a progress bar
 
 
-def _drawings(files: Sequence[Path], folder: Path) -> dict[Path, Path]:
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def drawings(files: Sequence[Path], folder: Path) -> dict[Path, Path]:
     """Where each file's drawing goes: never over an input, nor over another's."""
     inputs = {path.resolve() for path in files}
     targets: dict[Path, Path] = {}
@@ -87,7 +95,7 @@ def _drawings(files: Sequence[Path], folder: Path) -> dict[Path, Path]:
             repeats[path.stem] += 1
             stem = f"{path.stem}-{repeats[path.stem]}"
         repeats[stem] = 1
-        targets[path] = folder / f"{stem}.jpg"
+        targets[path] = folder / f"{stem}.{'mp4' if is_video(path) else 'jpg'}"
         if targets[path].resolve() in inputs:
             raise click.BadParameter(f"it would overwrite {targets[path]}. Choose another folder.", param_hint="--draw")
     folder.mkdir(parents=True, exist_ok=True)
@@ -106,7 +114,7 @@ def _draw(content: bytes, reply: Reply, target: Path) -> None:
 
 
 @contextlib.contextmanager
-def _progress(total: int) -> Iterator[Callable[[], None]]:
+def _progress(total: int, unit: str) -> Iterator[Callable[[], None]]:
     """A bar on the terminal, unless the results are scrolling by there."""
     if total < 2 or not sys.stderr.isatty() or sys.stdout.isatty():
         yield lambda: None
@@ -116,5 +124,5 @@ def _progress(total: int) -> Iterator[Callable[[], None]]:
 
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as progress:
-        task = progress.add_task("Files", total=total)
+        task = progress.add_task(unit, total=total)
         yield lambda: progress.advance(task)

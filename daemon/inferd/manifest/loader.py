@@ -13,11 +13,10 @@ from inferd.manifest.local import MqttSpec
 from inferd.manifest.problems import ManifestError, Problem
 from inferd.manifest.reader import Reader
 from inferd.manifest.rules import Rules, mqtt_faults
-from inferd.manifest.streams import source_kind
+from inferd.manifest.streams import VIDEO_SUFFIXES, source_kind
 from inferd.manifest.syntax import read_tree
 from inferd.protocol.topics import NAME
 
-_VIDEO_SUFFIXES = (".avi", ".flv", ".h264", ".h265", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".ts", ".webm")
 _PICTURE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".webp")  # a video of one frame
 
 
@@ -86,7 +85,7 @@ def _with_video_paths(manifest: Manifest, reader: Reader) -> Manifest:
             return unquote(source.removeprefix("file://"))
         if source_kind(source) != "name" or (may_be_name and source in manifest.sources):
             return source
-        if may_be_name and NAME.fullmatch(source) and not source.lower().endswith(_VIDEO_SUFFIXES + _PICTURE_SUFFIXES):
+        if may_be_name and NAME.fullmatch(source) and not source.lower().endswith(VIDEO_SUFFIXES + _PICTURE_SUFFIXES):
             return source
         return reader.absolute(source)
 

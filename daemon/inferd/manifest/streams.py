@@ -17,6 +17,7 @@ from inferd.manifest.values import (
     about,
 )
 
+VIDEO_SUFFIXES = (".avi", ".flv", ".h264", ".h265", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".ts", ".webm")
 SourceKind = Literal["mqtt", "url", "device", "file", "name"]
 Polygon = Annotated[tuple[tuple[Fraction, Fraction], ...], Meta(min_length=3, max_length=256)]
 
@@ -43,7 +44,7 @@ class StreamSpec(Section, frozen=True, kw_only=True):
     then: Annotated[dict[str, Name], about("Each label, and the model that its crops go on to")] = {}
     fields: Annotated[tuple[Text, ...] | None, about("The fields of a JSON reading that feed the model")] = None
     window: Annotated[Count | None, about("Readings in one input. Default: from the model's shape")] = None
-    hop: Annotated[Count | None, about("Readings from one window to the next")] = None
+    hop: Annotated[Count | None, about("Readings or samples from one window to the next. Default: a window")] = None
     sample_rate_hz: Annotated[Count | None, about("The rate of PCM audio")] = None
 
 

@@ -1,0 +1,136 @@
+"""`inferd infer` on a video: every frame, by the path that a stream's frames take."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import click
+import msgspec
+
+from inferd.accelerators import open_accelerator
+from inferd.cli.in_process import bundled
+from inferd.cli.results import Reply, failure
+from inferd.core.devices import CPU
+from inferd.core.errors import bad_request, model_error
+from inferd.core.frames import Open, Run
+from inferd.core.jobs import Form, Frame, Outcome
+from inferd.engine.engine import Engine
+from inferd.manifest.document import Manifest
+from inferd.protocol.replies import envelope
+from inferd.sources.slots import Slot
+from inferd.sources.stills import annotated
+from inferd.sources.video import Planar, SourceError, check_size, decoded, explained, open_video
+
+_LONGEST_SIDE = 3840
+_TICK = Fraction(1, 90_000)
+
+
+def frame_count(path: Path, max_megapixels: float) -> int:
+    """As far as the file's header tells, for the progress bar."""
+    with contextlib.suppress(SourceError), open_video(str(path.absolute()), None, max_megapixels) as container:
+        stream = container.streams.video[0]
+        return stream.frames or round((container.duration or 0) / av.time_base * (stream.guessed_rate or 0)) or 1
+    return 1
+
+
+class VideoModel:
+    """A model for videos. One with state keeps it from frame to frame, and starts each video afresh."""
+
+    def __init__(self, manifest: Manifest, name: str, stack: contextlib.ExitStack) -> None:
+        self._name, self._max_megapixels = name, manifest.limits.max_megapixels
+        bundle = stack.enter_context(bundled(name, manifest.models[name]))
+        self._engine = Engine(
+            open_accelerator(Open(CPU, manifest.accelerators, manifest.limits, manifest.node.state_dir))
+        )
+        loaded = self._engine.load(bundle)
+        if loaded.info is None:
+            raise model_error(loaded.error or "")
+        stack.callback(self._engine.unload, bundle.id)
+        self._order = Run(bundle.id, Form.FRAME, session=int(loaded.info.stateful))
+
+    def replies(self, path: Path, target: Path | None) -> Iterator[Reply]:
+        """One for each frame, up to the first that fails."""
+        self._engine.end_session(self._order.session)
+        try:
+            with contextlib.closing(_Film(target)) as film:
+                for number, (frame, at_s) in enumerate(_frames(path, self._max_megapixels)):
+                    reply = self._answer(frame) | {"frame": number, "position_ms": round(at_s * 1000)}
+                    yield reply
+                    if "error" in reply:
+                        return
+                    film.add(frame, reply, at_s)
+                film.finish()
+        except SourceError as error:
+            yield failure(self._name, bad_request(f"the video {error}"))
+
+    def _answer(self, frame: Frame) -> Reply:
+        started = time.perf_counter()
+        done, body = self._engine.run(self._order, msgspec.msgpack.encode(frame))
+        outcome = Outcome(done.status, done.error, body, False, CPU.id, 0, 0.0, done.prepare_ms, done.infer_ms)
+        return envelope(outcome, None, None, self._name, (time.perf_counter() - started) * 1000) | outcome.result()
+
+
+def _frames(path: Path, max_megapixels: float) -> Iterator[tuple[Frame, float]]:
+    """Each frame, good until the next, and its time in seconds from the first."""
+    with open_video(str(path.absolute()), None, max_megapixels) as container, explained("is damaged"):
+        stream, planar = container.streams.video[0], Planar()
+        stream.thread_type = "AUTO"
+        usual_s, count, first_s = 1 / float(stream.guessed_rate or 25), 0, None
+        slot = None
+        for packet in container.demux(stream):
+            for frame in decoded(stream, packet):
+                check_size(frame.width, frame.height, max_megapixels)
+                at_s = count * usual_s if frame.pts is None else frame.time
+                first_s = at_s if first_s is None else first_s
+                upright = planar(frame)
+                slot = slot if slot is not None and slot.fits(upright) else Slot(upright)
+                yield slot.write(upright), at_s - first_s
+                count += 1
+        if not count:
+            raise SourceError("has no frame that can be decoded. Check that it plays elsewhere.")
+        if count < stream.frames:
+            name = click.format_filename(path)
+            click.echo(f"{name}: {count} of its {stream.frames} frames could be decoded. Is it whole?", sys.stderr)
+
+
+class _Film:
+    """The annotated video, which takes its name only once it is whole."""
+
+    def __init__(self, target: Path | None) -> None:
+        self._target = target
+        self._file: av.container.OutputContainer | None = None
+        self._ticks = -1
+
+    def add(self, frame: Frame, reply: Reply, at_s: float) -> None:
+        if self._target is None:
+            return
+        if self._file is None:
+            self._file = av.open(str(self._partial(self._target)), "w", "mp4")
+            stream = self._file.add_stream("libx264", options={"preset": "veryfast"})
+            scale = min(1, _LONGEST_SIDE / max(frame.width, frame.height))
+            stream.width, stream.height = (max(round(side * scale) // 2 * 2, 2) for side in (frame.width, frame.height))
+            stream.time_base = stream.codec_context.time_base = _TICK
+        stream = self._file.streams.video[0]
+        drawn = av.VideoFrame.from_image(annotated(frame, reply, (stream.width, stream.height)))  # type: ignore[no-untyped-call]
+        self._ticks = max(round(at_s / _TICK), self._ticks + 1)
+        drawn.pts, drawn.time_base = self._ticks, _TICK
+        self._file.mux(stream.encode(drawn))
+
+    def finish(self) -> None:
+        if self._file is not None and self._target is not None:
+            self._file.mux(self._file.streams.video[0].encode())
+            self._file.close()
+            self._partial(self._target).replace(self._target)
+
+    def close(self) -> None:
+        if self._file is not None and self._target is not None:
+            self._partial(self._target).unlink(missing_ok=True)
+            self._file.close()
+
+    @staticmethod
+    def _partial(target: Path) -> Path:
+        return target.absolute().with_name(f".{target.name}.part")

@@ -1,0 +1,14 @@
+.PHONY: test-streams bench-streams
+
+MEDIAMTX := .cache/mediamtx/bin/mediamtx
+
+# Debian has no RTSP server.
+$(MEDIAMTX):
+	@command -v micromamba >/dev/null || { echo "Install micromamba, or put MediaMTX at $@." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(CURDIR)/.cache/mediamtx --channel conda-forge mediamtx
+
+test-streams: test-packages $(VENV)/.dev $(MEDIAMTX) ## Play a real clip over RTSP, with outages and kills (slow)
+	$(BIN)/pytest -s tests/streams/real_time.py
+
+bench-streams: test-packages $(VENV)/.dev $(MEDIAMTX) ## Measure the motion gate, and eight streams at once (slow)
+	$(BIN)/python -m benchmarks.streams
