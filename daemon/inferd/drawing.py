@@ -121,8 +121,8 @@ class _Sheet:
         self.image = image.convert("RGB")
         self._draw = ImageDraw.Draw(self.image, "RGBA")
         side = (image.width + image.height) / 2
-        self._line = max(2, round(side / 320))
-        self._size = max(11, round(side / 52))
+        self._line = max(2, round(side / 220))
+        self._size = max(11, round(side / 30))  # legible when shown at the width of a phone
         self._font = _font(self._size)
         self._pad = self._size // 3
         self._tags: list[Rectangle] = []
