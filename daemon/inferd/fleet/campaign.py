@@ -82,12 +82,16 @@ class _Campaign:
         self._trusted = brief.also_trusted | keyring(brief.key.public_key())
         self._cut_off = False
         self._rival: Order | None = None
+        self._signed: set[int] = set()  # revisions
 
     async def run(self, plan: Plan) -> Result:
         brief, loop = self._brief, asyncio.get_running_loop()
         await first_look(self._connection, self._roster)
         self._connection.watch(self._connection_changed)
-        found, members = self._depot.orders.get(brief.target, b""), self._roster.of(brief.target)
+        members = self._roster.of(brief.target)
+        if brief.target not in self._depot.orders and any(brief.target in m.report.seen for m in members if m.report):
+            await self._depot.look_up(brief.target)  # there was one, and to miss it would lose the history
+        found = self._depot.orders.get(brief.target, b"")
         situation = self._situation(found, members)
         order = plan(situation)
         await self._foresee(order, members)
@@ -95,7 +99,7 @@ class _Campaign:
         # A new order goes first, admitting nobody: it keeps other deploys from pruning the files that follow it.
         self._depot.changed = partial(self._look_out, found)
         await self._publish(order)
-        rollout = Rollout(self._order, brief.waves, brief.max_failures, brief.timeout_s)
+        rollout = Rollout(self._order, self._signed, brief.waves, brief.max_failures, brief.timeout_s)
         await self._upload()
 
         def hear(member: Member) -> None:
@@ -157,6 +161,7 @@ class _Campaign:
         """The time makes revisions rise even when the broker has lost the last one. No node reads it as a time."""
         self._give_way()
         self._order = replace(order, revision=max(order.revision + 1, time.time_ns() // 10**6))
+        self._signed.add(self._order.revision)
         await self._depot.put(order.target, seal(self._order, self._brief.key))
 
     def _look_out(self, replaced: bytes, target: str, payload: bytes) -> None:
@@ -188,7 +193,8 @@ class _Campaign:
                 await self._depot.look_up(self._brief.target)
                 await self._publish(self._order)
                 await self._upload()
-                await self._roster.gather()
+                async with self._depot.in_time():
+                    await self._roster.gather()
             self._give_way()
             ending = rollout.advance(loop.time())
             if rollout.admitted != self._order.admitted and ending is not Ending.HALTED:

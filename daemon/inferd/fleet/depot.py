@@ -8,11 +8,11 @@ from inferd.core.errors import SetupError
 from inferd.core.jobs import Payload
 from inferd.fleet.content import Contents
 from inferd.fleet.release import Blob, chunk_topic, claimed, order_topic, split
+from inferd.fleet.round_trip import QUIET_S, round_trip
 from inferd.manifest.local import MqttSpec
 from inferd.mqtt.connection import Connection, Delivery, Message
 
 _IN_FLIGHT = 4
-_QUIET_S = 0.25
 
 
 class Depot:
@@ -28,14 +28,13 @@ class Depot:
     async def look_up(self, *targets: str) -> set[str]:
         """Fetch these targets' orders, where NAME may be `+`. Gives the targets that came."""
         start = len(self._heard)
-        async with self._in_time():
+        async with self.in_time():
             for target in targets:
                 self.watch(target)
-            await self._connection.wait_ready()
-            count = -1
-            while count != len(self._heard):  # MQTT does not mark the last retained message
+            count, nobody = -1, order_topic(self._prefix, "node:-")
+            while not await round_trip(self._connection, nobody) or count != len(self._heard):
                 count = len(self._heard)
-                await asyncio.sleep(_QUIET_S)
+                await asyncio.sleep(QUIET_S)
         return set(self._heard[start:])
 
     async def put(self, target: str, payload: bytes) -> None:
@@ -86,7 +85,7 @@ class Depot:
 
         async def send() -> None:
             for topic, payload in waiting:
-                async with self._in_time():
+                async with self.in_time():
                     delivery = await self._connection.deliver(topic, payload, retain=True)
                 if delivery is Delivery.TOO_LARGE:
                     raise SetupError(f"the broker found {topic} too large. Let it take packets of 128 KB.")
@@ -101,7 +100,7 @@ class Depot:
                 sender.cancel()
 
     @contextlib.asynccontextmanager
-    async def _in_time(self) -> AsyncIterator[None]:
+    async def in_time(self) -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(self._timeout_s):
                 yield

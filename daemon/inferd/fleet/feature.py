@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from inferd.core.errors import SetupError
 from inferd.core.host import Feature, Host
 from inferd.fleet.keys import Keyring, keyring, read_public
-from inferd.fleet.ledger import Mark
+from inferd.fleet.ledger import Choice, Mark
 from inferd.fleet.lifecycle import SHOWN, Phase
 from inferd.fleet.release import MOST_ORDER_BYTES, Refusal, claimed, order_topic, status_topic, unseal
 from inferd.fleet.report import Report
@@ -47,6 +47,8 @@ class Fleet:
         self._task.add_done_callback(self._ended)
 
     async def stop(self) -> None:
+        for target in self._targets:
+            self._control.unsubscribe(order_topic(self._host.manifest.mqtt.prefix, target))
         if self._task is not None:
             self._task.cancel()
             await asyncio.wait([self._task])
@@ -83,7 +85,7 @@ class Fleet:
             if message.skipped_bytes:
                 raise Refusal(f"it is over the limit of {MOST_ORDER_BYTES >> 10} KB for a release.")
             order, key = unseal(payload, self._trusted, target)
-            mark = Mark(target, key, order.rank, hashlib.sha256(payload).hexdigest())
+            mark = Mark(target, key, order.rank, hashlib.sha256(payload).hexdigest(), Choice(target, order.release).id)
             ledger = updater.ledger.accepting(mark, self._trusted)
         except Refusal as refusal:
             said = claimed(payload)
@@ -95,6 +97,8 @@ class Fleet:
             if ledger is not updater.ledger:
                 self._refusal = None
             updater.follow(order, ledger)
+            if updater.phase is Phase.IDLE and updater.choose():
+                return None  # it reports as it starts; `active` now would be read as its answer to this order
         return self._tell()
 
     def _tell(self) -> None:

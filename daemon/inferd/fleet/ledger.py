@@ -30,7 +30,8 @@ class Mark(Struct, frozen=True):
     target: str
     key: str
     rank: tuple[int, int]
-    digest: str
+    digest: str  # of the message
+    release: str  # an id
 
 
 class Failure(Struct, frozen=True):
@@ -82,7 +83,7 @@ class Ledger(Struct, frozen=True, kw_only=True):
         """The last failure, while it is still the news: no later release has come for its target."""
         for failure in reversed(self.failures):
             newest = self.newest(failure.target, trusted)
-            if not failure.overtaken and newest is not None and newest.rank[0] == failure.number:
+            if not failure.overtaken and newest is not None and newest.release == failure.id:
                 return failure
         return None
 

@@ -7,10 +7,11 @@ number a little, or tell which signed release was good, and no more.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import msgspec
 from msgspec.structs import replace
 
 from inferd.core.errors import SetupError
-from inferd.fleet.release import Order, Release, is_node
+from inferd.fleet.release import MOST_ORDER_BYTES, Order, Release, is_node
 from inferd.fleet.report import Report
 from inferd.fleet.roster import Member
 
@@ -72,7 +73,7 @@ def to_group(now: Situation) -> Order:
 def _issue(now: Situation, draft: Release, good: Iterable[Release]) -> Order:
     """It admits nobody yet: its files are still to be uploaded."""
     # A node's own release also outnumbers the group's that it replaces, so that its replies show the change.
-    running = [report.running for report in now.reports] if is_node(now.target) else []
+    running = [report.running for report in now.reports if is_node(now.target) or report.running_target == now.target]
     earlier: dict[str, Release] = {}
     for release in good:
         earlier.setdefault(release.content, release)
@@ -84,6 +85,8 @@ def _issue(now: Situation, draft: Release, good: Iterable[Release]) -> Order:
         admitted=(),
         earlier=tuple(earlier.values())[:_KEPT],
     )
+    if len(msgspec.json.encode(order)) > MOST_ORDER_BYTES * 0.8:  # very large files: leave room for the waves
+        order = replace(order, earlier=order.earlier[:1])
     return _retiring(now.current, order) if now.current else order
 
 

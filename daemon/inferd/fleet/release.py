@@ -115,7 +115,7 @@ def seal(order: Order, key: Ed25519PrivateKey) -> bytes:
     if len(sealed := msgspec.json.encode(envelope)) > MOST_ORDER_BYTES:
         raise SetupError(
             f"the signed release comes to {len(sealed) >> 10} KB, over the limit of {MOST_ORDER_BYTES >> 10}. "
-            "Move long `labels` lists into files, or make the waves before the last one smaller."
+            "Move long `labels` lists into files, make the early waves smaller, or keep the files under 250 MB."
         )
     return sealed
 

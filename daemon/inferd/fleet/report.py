@@ -26,7 +26,8 @@ class Report(Struct, frozen=True, kw_only=True):
 
     def holds(self, target: str, number: int) -> bool:
         """Whether this release is running, and past its probation."""
-        return (self.running_target, self.running) == (target, number) and self.state != "probation"
+        unsettled = self.state == "probation" or (self.state in UNDER_WAY and self.wants(target, number))
+        return (self.running_target, self.running) == (target, number) and not unsettled
 
     def wants(self, target: str, number: int) -> bool:
         return (self.wanted_target, self.wanted) == (target, number)

@@ -7,7 +7,7 @@ trying a release may have been brought down by it, so it holds the next wave bac
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from fractions import Fraction
@@ -78,15 +78,25 @@ class _Track:
 
 
 class Rollout:
-    """`order` is the first that this run signs, so a report that has seen it is no leftover."""
+    """`order` is the first that this run signs, so a report that has seen it is no leftover.
 
-    def __init__(self, order: Order, waves: Sequence[Amount], max_failures: Amount | None, timeout_s: float) -> None:
+    `signed` grows with the revisions that this run signs.
+    """
+
+    def __init__(
+        self,
+        order: Order,
+        signed: Container[int],
+        waves: Sequence[Amount],
+        max_failures: Amount | None,
+        timeout_s: float,
+    ) -> None:
         self.admitted, self.wave = order.admitted, 0
         if order.admitted is None:
             waves = [EVERYONE]
         elif order.admitted and len(waves) == 1:  # those of an interrupted run give their verdict first
             waves = [Amount(Fraction(1)), *waves]
-        self.waves = waves
+        self.waves, self._signed = waves, signed
         self._order, self._max_failures, self._timeout_s = order, max_failures, timeout_s
         self._tracks: dict[str, _Track] = {}
         self._in = set(order.admitted or ())
@@ -99,8 +109,7 @@ class Rollout:
         concerned = report.wants(order.target, order.release.number)
         if order.to_group:
             concerned |= self.has_seen(report) and not is_node(report.wanted_target)
-        refused_whole = report.revision is not None and report.revision >= order.revision
-        if concerned and (report.gave_up or refused_whole):
+        if concerned and (report.gave_up or report.revision in self._signed):
             track.failure = report
         elif concerned and report.state in UNDER_WAY:
             # Only new ground counts, or a node that retries in a circle would be waited for without end.

@@ -11,6 +11,7 @@ from typing import Any
 
 from inferd.core.errors import SetupError, excerpt
 from inferd.fleet.report import Report, read_report
+from inferd.fleet.round_trip import QUIET_S, round_trip
 from inferd.manifest.local import MqttSpec
 from inferd.mqtt.connection import Connection, Identity
 from inferd.mqtt.survey import Survey
@@ -53,17 +54,23 @@ class Roster:
         return [each for each in members if each.belongs_to(target) or (each.name in named and not each.info)]
 
     async def gather(self) -> None:
-        await self._survey.settled()
+        await self._caught_up()
+        await self._survey.settled(QUIET_S)
         unheard = [name for name in self._named if not self._complete(name)]
         for start in range(0, len(unheard), _BATCH):
             names = unheard[start : start + _BATCH]
             topics = [f"{node_root(self._prefix, name)}/{topic}" for name in names for topic in _TOPICS]
             for topic in topics:
                 self._connection.subscribe(topic, qos=0)  # what this brings matches the survey's wildcards too
-            await self._connection.wait_ready()
+            await self._caught_up()
             if not all(map(self._complete, names)):
-                await self._survey.settled()
+                await self._survey.settled(QUIET_S)
             await asyncio.gather(*(self._connection.unsubscribe(topic) for topic in topics))
+
+    async def _caught_up(self) -> None:
+        await self._connection.wait_ready()
+        while not await round_trip(self._connection, f"{node_root(self._prefix, '-')}/status"):  # no node's name
+            await asyncio.sleep(QUIET_S)
 
     def _complete(self, name: str) -> bool:
         member = self.members[name]

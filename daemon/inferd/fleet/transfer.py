@@ -9,13 +9,14 @@ from contextlib import closing
 
 from inferd.fleet.lifecycle import Ended, Event
 from inferd.fleet.release import CHUNK_BYTES, File, chunk_topic
+from inferd.fleet.round_trip import QUIET_S, round_trip
 from inferd.manifest.local import MqttSpec
 from inferd.mqtt.connection import Connection, Message
 
 Chunks = AsyncGenerator[bytes, None]
 Complain = Callable[[str, bool], None]  # what holds the transfer up, and whether that is a refusal
 HTTP_ERRORS = (OSError, http.client.HTTPException, ValueError)
-_LATE_S = 5.0
+_LATE_S = 1.0
 _HTTP_TIMEOUT_S = 15.0
 
 
@@ -25,14 +26,18 @@ async def from_broker(broker: Connection, prefix: str, name: str, file: File, fi
     The subscription stands until the right chunk comes, so one that is lost or wrong is mended as it is published.
     """
     for index in range(first, file.chunks):
-        yield await _chunk(broker, chunk_topic(prefix, file, index), f"chunk {index} of {name}", file, index, complain)
+        yield await _chunk(broker, prefix, f"chunk {index} of {name}", file, index, complain)
 
 
-async def _chunk(broker: Connection, topic: str, called: str, file: File, index: int, complain: Complain) -> bytes:
-    loop = asyncio.get_running_loop()
-    arrived: asyncio.Future[bytes] = loop.create_future()
-    missing = f"{called} has not come. If the broker has lost it, run the deploy again."
-    late = loop.call_later(_LATE_S, complain, missing, False)
+async def _chunk(broker: Connection, prefix: str, called: str, file: File, index: int, complain: Complain) -> bytes:
+    arrived: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+
+    async def miss() -> None:
+        await asyncio.sleep(_LATE_S)
+        while not await round_trip(broker, chunk_topic(prefix, file, file.chunks)):
+            await asyncio.sleep(_LATE_S)
+        await asyncio.sleep(QUIET_S)
+        complain(f"{called} has not come. If the broker has lost it, run the deploy again.", False)
 
     def hear(message: Message) -> None:
         if arrived.done() or not (message.payload or message.skipped_bytes):
@@ -43,6 +48,7 @@ async def _chunk(broker: Connection, topic: str, called: str, file: File, index:
             late.cancel()
             complain(f"{called} is not the one that was signed. Run the deploy again to replace it.", True)
 
+    topic, late = chunk_topic(prefix, file, index), asyncio.create_task(miss())
     broker.subscribe(topic, hear)
     try:
         return await arrived

@@ -73,6 +73,9 @@ class Updater:
                 self._advance(Event.UNFIT, str(refusal))
             except OSError as error:
                 self._advance(Event.TROUBLE, f"cannot write to {self._store.folder}: {error.strerror}.")
+            except Exception as error:  # the next release may be the cure, so the node must stay open to it
+                log.exception("a fault in inferd")
+                self._advance(Event.TROUBLE, f"inferd failed: {error!r:.300}. Please report it.")
             else:
                 self._advance(Event.DONE)
 
@@ -109,11 +112,11 @@ class Updater:
         self.ledger = ledger
         self._store.do(self._store.save_if_possible, ledger)
 
-    def _choose(self) -> Choice | None:
+    def choose(self) -> Choice | None:
         return self.ledger.choose(self._orders, self._host.manifest.node.name)
 
     def _wanted(self) -> bool:
-        return self._choose() == self.choice
+        return self.choose() == self.choice
 
     async def _until(self, condition: Callable[[], object]) -> None:
         while not condition():
@@ -126,8 +129,8 @@ class Updater:
         if self.choice is not None:  # not at start-up, when a file may be half-way through its transfer
             await self._prune()
         self.choice = None
-        await self._until(self._choose)
-        self.choice = self._choose()
+        await self._until(self.choose)
+        self.choice = self.choose()
 
     async def _pause(self) -> None:
         with contextlib.suppress(TimeoutError):
@@ -194,7 +197,7 @@ class Updater:
                 raise Ended(Event.TROUBLE, f"the disk is too full: {room}. Make room.")
 
     async def _prune(self) -> None:
-        releases = [choice.release for choice in (*self.ledger.good, self._choose()) if choice is not None]
+        releases = [choice.release for choice in (*self.ledger.good, self.choose()) if choice is not None]
         # A halted rollout may be resumed, and the transfer with it.
         failed = {failure.id for failure in self.ledger.failures}
         releases += [o.release for o in self._orders.values() if Choice(o.target, o.release).id not in failed]

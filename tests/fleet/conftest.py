@@ -1,0 +1,42 @@
+import pytest
+
+from tests.fleet.desk import Desk, status
+from tests.fleet.models import adding
+
+
+@pytest.fixture(autouse=True)
+def operator_machine(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    for module in ("roster", "depot"):  # one Mosquitto answers in turn, so the round trip before it is enough
+        monkeypatch.setattr(f"inferd.fleet.{module}.QUIET_S", 0.01)
+
+
+@pytest.fixture
+def desk(tmp_path, broker, bus):
+    return Desk(tmp_path, broker, bus)
+
+
+@pytest.fixture
+def add(tmp_path):
+    return lambda constant, padding=0, **settings: adding(tmp_path, constant, padding, **settings)
+
+
+@pytest.fixture
+def nodes(serve, desk, add):
+    """Starts daemons of the group, whose local model answers 0."""
+
+    def start(*names, probation_s=0.1, group="cameras", **sections):
+        daemons = [serve(add(0), wait=False, **desk.node(name, probation_s, group) | sections) for name in names]
+        for daemon in daemons:
+            daemon.wait_online()
+            daemon.info()
+            status(daemon)
+        return daemons
+
+    return start
+
+
+@pytest.fixture
+def unchecked(monkeypatch):
+    """Lets a bad model past the operator, as when it goes wrong only on the nodes' runtime or accelerator."""
+    monkeypatch.setattr("inferd.cli.fleet.check_manifest", lambda *_, **__: None)

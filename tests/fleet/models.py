@@ -1,0 +1,53 @@
+"""Models that tell releases apart, and models that go wrong in each way. Each gives a manifest's `models`."""
+
+import random
+
+from tests.support import tflite
+from tests.support.tflite_graph import Graph
+
+X = [[0] * 4]
+POISON = [[9] * 4]  # what `brittle` cannot take
+
+
+def adding(folder, constant, padding=0, **settings):
+    """Answers X with `constant`. `padding` bytes of noise make the file that much larger."""
+    path = tflite.adder(folder / f"add{constant}.tflite", constant)
+    path.write_bytes(path.read_bytes() + random.Random(constant).randbytes(padding))
+    return {"m": {"file": path, **settings}}
+
+
+def answer(reply):
+    assert reply["status"] == "ok", reply
+    return reply["outputs"]["y"]["data"][0]
+
+
+def corrupt(folder):
+    path = folder / "corrupt.tflite"
+    path.write_bytes(tflite.adder(path).read_bytes()[:200])
+    return {"m": {"file": path}}
+
+
+def seeing(folder, labels=tflite.COLOURS, **check):
+    """A classifier with a check, which fails if the labels are out of order."""
+    (folder / "red.jpg").write_bytes(tflite.picture("red"))
+    path = tflite.colour_classifier(folder / "colours.tflite", labels=labels)
+    return {"colours": {"file": path, "checks": [{"input": folder / "red.jpg", "expect": "red", **check}]}}
+
+
+def wrong(folder):
+    return adding(folder, 66) | seeing(folder, tflite.COLOURS[::-1])
+
+
+def hanging(folder):
+    """Loads, but takes its worker down on any request."""
+    return {"m": {"file": tflite.slow(folder / "slow.tflite", 200), "timeout_ms": 20}}
+
+
+def brittle(folder, constant, padding=0):
+    """Like `adding`, but the runtime fails on POISON, which it takes for a place in a list of two."""
+    graph = Graph()
+    places = graph.op("CAST", [graph.input("x", [1, 4])], [1, 4], "int32")
+    graph.output(graph.op("GATHER", [graph.constant([constant] * 2), places], [1, 4]), "y")
+    path = graph.save(folder / f"brittle{constant}.tflite")
+    path.write_bytes(path.read_bytes() + random.Random(constant).randbytes(padding))
+    return {"m": {"file": path}}
