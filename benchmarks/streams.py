@@ -1,9 +1,11 @@
-"""The motion gate, and many streams at once: python -m benchmarks.streams [gate] [eight]
+"""The gate, many streams at once, and a full outbox: python -m benchmarks.streams [gate] [eight] [outbox]
 
 Everything is real and on this machine: MediaMTX, Mosquitto, the daemon and the models. Exits 1 if a target is missed.
 """
 
+import asyncio
 import contextlib
+import itertools
 import json
 import sys
 import tempfile
@@ -14,6 +16,11 @@ import av
 import numpy as np
 import psutil
 
+from inferd.manifest.local import Limits, MqttSpec
+from inferd.mqtt.connection import Connection, Identity
+from inferd.streams.outbox import Outbox
+from inferd.streams.outbox_file import OutboxFile
+from inferd.streams.outbox_policy import Chore, Event
 from tests.streams.scenes import PEOPLE_CLIP, SSD, Topics, are_the_six_people, seconds, visits
 from tests.support.broker import Broker
 from tests.support.bus import Bus
@@ -113,12 +120,48 @@ def _eight(folder, title, model, fps, duration_s):
     return max(delays) < 500 and late < early * 1.02 and min(rates) > 0.8 * max(rates)
 
 
+def outbox(folder):
+    """A full outbox of the default size: how soon a new event is safe on disk, and how fast the old ones leave."""
+    file, event = OutboxFile(folder, Limits().outbox_mb), b'{"pad":"%b"}' % (b"x" * 240)  # as long as a real one
+    for first in itertools.count(1, 10_000):
+        if file.run(Chore([Event(n, "door", event) for n in range(first, first + 10_000)], 0, 0, 0)).lost:
+            break
+    file.close()
+    with Broker(folder) as broker:
+        return asyncio.run(_outbox(folder, broker, event))
+
+
+async def _outbox(folder, broker, event):
+    control = Connection(MqttSpec(url=broker.url), Identity(client_id="outbox"))
+    box, began = Outbox(folder, Limits().outbox_mb, control, "streams", lambda *_: None), time.monotonic()
+    await box.start()
+    held, opening_s, delays = box.depth, time.monotonic() - began, []
+    for _ in range(40):
+        box.add("door", event)
+        began = time.monotonic()
+        while not box._policy.at_rest:
+            await asyncio.sleep(0.002)
+        delays.append((time.monotonic() - began) * 1000)
+    size_mb = sum(path.stat().st_size for path in folder.glob("outbox*")) / 2**20
+    control.start()
+    await control.wait_ready()
+    before = box.depth
+    await asyncio.sleep(5)
+    print(
+        f"{held:,} events in {size_mb:.1f} MB, opened in {opening_s:.2f} s; a new one is on disk after "
+        f"{np.median(delays):.0f} ms, at worst {max(delays):.0f} ms; {(before - box.depth) / 5:.0f} a second drain"
+    )
+    await box.stop()
+    await control.stop()
+    return max(delays) < 1000 and size_mb <= Limits().outbox_mb
+
+
 def _cpu_s(processes):
     return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
 def main():
-    parts = {"gate": gate, "eight": eight}
+    parts = {"gate": gate, "eight": eight, "outbox": outbox}
     with tempfile.TemporaryDirectory() as folder:
         missed = [name for name in sys.argv[1:] or parts if not parts[name](Path(folder))]
     sys.exit(f"missed the target: {', '.join(missed)}" if missed else 0)

@@ -10,5 +10,5 @@ $(MEDIAMTX):
 test-streams: test-packages $(VENV)/.dev $(MEDIAMTX) ## Play a real clip over RTSP, with outages and kills (slow)
 	$(BIN)/pytest -s tests/streams/real_time.py
 
-bench-streams: test-packages $(VENV)/.dev $(MEDIAMTX) ## Measure the motion gate, and eight streams at once (slow)
+bench-streams: test-packages $(VENV)/.dev $(MEDIAMTX) ## Measure the motion gate, eight streams at once, and the outbox (slow)
 	$(BIN)/python -m benchmarks.streams

@@ -131,6 +131,21 @@ def test_a_flood_is_bounded_and_starves_nobody(serve, bus, models):
     assert f"more than {MOST_SENDERS} topics" in yard.info("ok")["problem"]
 
 
+def test_a_topic_too_deep_for_a_state_topic_is_refused(serve, bus, models):
+    node = serve(models, streams={"yard": YARD | {"source": "mqtt:y/#", "motion": False}})
+    yard = Topics(node, "yard")
+    bus.publish("y" + "/" * 198, EMPTY)
+    bus.publish("y", EMPTY)
+    assert yard.state(sender="") and yard.counters()["refused"] == 1 and "no connection" not in node.log
+
+
+def test_an_object_stays_between_frames_that_are_further_apart_than_leave_after_ms(serve, bus, models):
+    node = serve(models, streams={"door": YARD | {"source": "mqtt:door", "fps": 0.55, "motion": False}})
+    door = Topics(node, "door")
+    film(bus, "door", person(0.1), lambda: len(door.results) > 2)
+    assert door.story == [("enter", "person", None)]
+
+
 def retained(broker, node):
     with Bus(broker, [f"{node.root}/streams/#", "sentinel"]) as fresh:
         fresh.publish("sentinel", "1", 1)

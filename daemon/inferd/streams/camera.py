@@ -100,7 +100,7 @@ class Tap(Inlet):
     """One stream's share of a camera."""
 
     def __init__(self, camera: Camera, spec: StreamSpec, counters: Counters) -> None:
-        self.usual_gap_s = 1 / spec.fps
+        super().__init__(1 / spec.fps)
         self._camera, self._spec, self._counters = camera, spec, counters
         self._number, self._slot = next(tickets), 0
         self._taken: tuple[Child, Frame] | None = None
@@ -116,7 +116,7 @@ class Tap(Inlet):
         if reply is None or not isinstance(delivered := reply[0], Delivered):
             return None
         self._counters.skipped += delivered.skipped
-        self.heard_at = time.monotonic()
+        self._heard(time.monotonic())
         if delivered.frame is None:
             return Sample(delivered.arrived)
         self._taken = child, delivered.frame

@@ -1,7 +1,9 @@
 """The seam between a source and what watches it."""
 
 import asyncio
+import statistics
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -23,8 +25,10 @@ class Sample:
 class Inlet(ABC):
     """One camera, or one sending topic, as one stream sees it."""
 
-    heard_at: float | None = None  # when it last brought anything of use
-    usual_gap_s = 0.0  # between those
+    def __init__(self, usual_gap_s: float = 0.0) -> None:
+        self.heard_at: float | None = None  # when it last brought anything
+        self.usual_gap_s = usual_gap_s  # between those
+        self._gaps: deque[float] = deque(maxlen=5)
 
     @abstractmethod
     def condition(self, now: float) -> tuple[str, str | None]:
@@ -49,3 +53,9 @@ class Inlet(ABC):
 
     def close(self) -> None:  # noqa: B027
         pass
+
+    def _heard(self, now: float) -> None:
+        if self.heard_at is not None:
+            self._gaps.append(now - self.heard_at)
+            self.usual_gap_s = statistics.median_high(self._gaps)
+        self.heard_at = now

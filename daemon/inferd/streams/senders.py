@@ -2,10 +2,8 @@
 
 import asyncio
 import math
-import statistics
 import time
 from abc import abstractmethod
-from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,9 +24,9 @@ QUIET_S = 10.0  # the least silence that is a stall, and how long a complaint st
 
 class Sender(Inlet):
     def __init__(self, counters: Counters) -> None:
+        super().__init__()
         self._counters = counters
         self._news = asyncio.Event()
-        self._gaps: deque[float] = deque(maxlen=5)
         self._complaint: str | None = None
         self._complained_at = self._understood_at = -math.inf
 
@@ -59,12 +57,6 @@ class Sender(Inlet):
     @property
     def _patience_s(self) -> float:
         return max(QUIET_S, 3 * self.usual_gap_s)
-
-    def _heard(self, now: float) -> None:
-        if self.heard_at is not None:
-            self._gaps.append(now - self.heard_at)
-            self.usual_gap_s = statistics.median_high(self._gaps)
-        self.heard_at = now
 
 
 class Messages(Sender):

@@ -114,6 +114,8 @@ class Sound:
             return Parsed(b"", 1, f"a WAV file is not 16-bit mono at {self._bare[2]} Hz. Send that.")
         if not (1000 <= rate_hz <= 192_000 and channels <= 8 and width <= 4):
             return Parsed(b"", 1, "a WAV file is beyond 1 to 192 kHz, 8 channels or 32 bits. Send 16-bit PCM.")
+        if not data:
+            return Parsed(b"", 1, "a WAV file says that it has no samples. Send whole files, or bare PCM.")
         self._format = given
         return Parsed(data[: len(data) - len(data) % (channels * width)])
 

@@ -25,7 +25,8 @@ from inferd.streams.signals import Readings, Sound
 from inferd.streams.subscriptions import Subscriptions, sender_of
 from inferd.streams.watch import Setting, Watch
 
-MOST_SENDERS, LONGEST_SENDER = 64, 256
+MOST_SENDERS = 64
+_LONGEST_SENDER, _MOST_LEVELS = 256, 16  # a broker hangs up on a `state` topic that is too deep
 _JOBS_AT_ONCE = 4  # of one stream's senders; the others hold their newest message rather than a place in the queue
 
 
@@ -169,8 +170,8 @@ class Stream:
         watches, connection = self._watches, self._connection
         if connection is not None and not connection.ready and connection.problem:
             return "failed", connection.problem, connection.connected
-        if failure := next(filter(None, (watch.failure for watch in watches.values())), None):
-            return "failed", failure, True
+        if broken := next((watch for watch in watches.values() if watch.broken), None):
+            return *broken.condition, True
         healths = [watch.condition[0] for watch in watches.values()]
         health = "ok" if "ok" in healths else next(iter(healths), "starting")
         problems = (
@@ -193,21 +194,17 @@ class Stream:
             inlet.receive(message.payload, now)
 
     def _admit(self, setting: Setting, sender: str, topic: str, now: float) -> bool:
-        if len(sender) > LONGEST_SENDER:
-            return self._refuse(f"a sender's name is over {LONGEST_SENDER} characters. Narrow the wildcard.", now)
+        if len(sender) > _LONGEST_SENDER or sender.count("/") >= _MOST_LEVELS:
+            limits = f"{_LONGEST_SENDER} characters or {_MOST_LEVELS} levels"
+            return self._refuse(f"a sender's name is over {limits}. Narrow the wildcard.", now)
         if len(self._watches) >= MOST_SENDERS:
-            quiet = (name for name, watch in self._watches.items() if watch.condition[0] in ("stalled", "failed"))
-            if (gone := next((name for name in quiet if self._has_left(name, now)), None)) is None:
+            if (gone := next((name for name, watch in self._watches.items() if _has_left(watch, now)), None)) is None:
                 return self._refuse(f"more than {MOST_SENDERS} topics are sending. Split the stream.", now)
             self._watches.pop(gone).close()
             self._means.reporter.prune()
         source = self.spec.source if source_kind(self.spec.source) == "name" else f"mqtt:{topic}"
         self._watch(setting, sender, self._origin | {"source": source, "sender": sender}, self._sender(setting))
         return True
-
-    def _has_left(self, sender: str | None, now: float) -> bool:
-        inlet = self._watches[sender].inlet
-        return isinstance(inlet, Sender) and now - inlet.active_at > QUIET_S
 
     def _refuse(self, problem: str, now: float) -> bool:
         self.counters.refused += 1
@@ -224,3 +221,7 @@ class Stream:
     def _watch(self, setting: Setting, sender: str | None, origin: Mapping[str, str], inlet: Inlet) -> None:
         asker = Asker(self._means.host.requests, self._name, self.spec.model, setting.plan)
         self._watches[sender] = Watch(setting, origin, inlet, asker)
+
+
+def _has_left(watch: Watch, now: float) -> bool:
+    return watch.condition[0] != "ok" and isinstance(watch.inlet, Sender) and now - watch.inlet.active_at > QUIET_S

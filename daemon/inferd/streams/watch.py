@@ -42,8 +42,8 @@ class Watch:
         self.inlet, self.origin = inlet, origin
         self.latest: dict[str, Any] | None = None
         self.state: dict[str, Any] = {}
-        self.failure: str | None = None  # of a model
         self.must_look = True  # at the next frame, even if nothing moves
+        self._failure: str | None = None  # of the model
         self._setting, self._asker, self._reporter = setting, asker, setting.reporter
         self._spec, self._plan, self._counters = setting.spec, setting.plan, setting.counters
         self._leave_after_s = self._spec.leave_after_ms / 1000
@@ -60,12 +60,17 @@ class Watch:
     def condition(self) -> tuple[str, str | None]:
         return self.state["source_health"], self.state.get("problem")
 
+    @property
+    def broken(self) -> bool:
+        """Whether its problem lies with the model rather than the source."""
+        return self._failure is not None and self.condition[1] == self._failure
+
     def tick(self, now: float) -> None:
         """Do what the mere passing of time calls for."""
         if self._tracker and not self._busy:
-            # Readings that are still filling a window show that the last answer stands.
-            filling = self._plan.takes == "windows" and self.failure is None
-            silent_s = now - (max(self._looked_at, self.inlet.heard_at or 0) if filling else self._looked_at)
+            # While messages come that wait for their turn, or fill a window, the last answer stands.
+            heard_at = (self.inlet.heard_at or 0) if self.condition[0] == "ok" else 0
+            silent_s = now - max(self._looked_at, heard_at)
             changes = self._tracker.trust() if silent_s >= TRUST_S else []
             changes += self._tracker.expire(now)
             if silent_s >= max(self._leave_after_s, TRUST_S, min(3 * self.inlet.usual_gap_s, _LONGEST_GAP_S)):
@@ -99,7 +104,7 @@ class Watch:
                     await self._step()
             except Exception:  # one sample's fault must not end a stream that nobody will come back to
                 log.exception("failed on a frame", extra={"stream": self.origin["stream"]})
-                self.failure = "inferd failed on a frame. Please report it, with the log."
+                self._failure = "inferd failed on a frame. Please report it, with the log."
                 await asyncio.sleep(1)
             finally:
                 self._busy = False
@@ -130,7 +135,7 @@ class Watch:
         self._cascade_problem = await self._asker.cascade(sample, result.get("detections", ()))
         self._counters.frames += 1
         self.inlet.keep(sample)
-        self.failure, self.must_look, self._drawing, self._looked_at = None, False, None, time.monotonic()
+        self._failure, self.must_look, self._drawing, self._looked_at = None, False, None, time.monotonic()
         self.latest = self._reporter.result(self.origin, self._spec.model, outcome, result, sample.arrived)
         self._tell(self._tracker.see(self._plan.sightings(result, found), sample.arrived), sample.arrived)
 
@@ -140,7 +145,7 @@ class Watch:
         if outcome.status == Status.UNKNOWN_SESSION:
             log.warning("stream %s: its model's state starts afresh", self.origin["stream"])
         elif not (outcome.status in _SENDERS_FAULTS and self.inlet.rejected(error)):
-            self.failure = self.failure or f"model {self._spec.model}: {error}"
+            self._failure = self._failure or f"model {self._spec.model}: {error}"
 
     def _tell(self, changes: Sequence[Change], at: float) -> None:
         if not changes:
@@ -164,8 +169,8 @@ class Watch:
 
     def _condition(self, now: float) -> tuple[str, str | None]:
         health, problem = self.inlet.condition(now)
-        if self.failure is not None and (problem is None or health == "ok"):
-            return "failed", self.failure
+        if self._failure is not None and (problem is None or health == "ok"):
+            return "failed", self._failure
         return health, problem or self._cascade_problem
 
     def _counted(self) -> dict[str, Any]:
