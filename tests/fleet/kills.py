@@ -18,7 +18,7 @@ from pathlib import Path
 
 from inferd.fleet.release import CHUNK_BYTES
 from tests.fleet import models
-from tests.fleet.desk import Desk, status, store, stored
+from tests.fleet.desk import Desk, status, store
 from tests.support.broker import Broker
 from tests.support.bus import Bus
 from tests.support.daemon import Daemon
@@ -140,16 +140,19 @@ def run(folder, bad, disk, seed, rounds):
     """`rounds` is a slice of the lines in their seeded order. Gives how many lines there are, and the outcomes."""
     with Trial(folder, bad, disk) as trial:
         counts, rng = trial.lines(), random.Random(seed)
-        # Timing can change how often a line runs, so a visit is drawn from the earlier half.
-        strikes = [(line, rng.randint(1, -(-counts[line] // 2))) for line in sorted(counts)]
+        # Timing can change how often a line runs. A round whose visit never comes is "missed", and killed at its end.
+        strikes = [(line, rng.randint(1, counts[line])) for line in sorted(counts)]
         if disk:  # elsewhere a disk that fills goes unnoticed until one of these
             strikes = [strike for strike in strikes if strike[0].startswith(("fleet/store", "core/durable"))]
         rng.shuffle(strikes)
         for line, visit in strikes[rounds]:
             trial.strike(line, visit)
-        # No kill leaves litter for long: after one more update there is just the ledger and two releases.
+        # No kill leaves litter for long: after one more update there is just the ledger and the files that it names.
         trial.lines()
-        until(lambda: len(stored(trial.daemon)) == 2 and len([*store(trial.daemon).iterdir()]) == 2)
+        good = json.loads((store(trial.daemon) / "ledger.json").read_text())["good"]
+        named = {file["sha256"] for choice in good for file in choice["release"]["files"].values()}
+        litter = lambda: {path.name for path in store(trial.daemon).rglob("*")} ^ {"ledger.json", "files", *named}  # noqa: E731
+        until(lambda: not litter(), 10, lambda: f"{litter()}\n{trial.daemon.log[-2000:]}")
         return len(strikes), trial.outcomes
 
 
