@@ -5,6 +5,15 @@ from tests.support.bus import Bus
 from tests.support.daemon import Daemon
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_state_folder(tmp_path_factory, worker_id):
+    """Keeps the tests out of the user's. One for the whole run, so that a model is rewritten only once."""
+    folder = tmp_path_factory.getbasetemp()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str((folder if worker_id == "master" else folder.parent) / "state"))
+        yield
+
+
 @pytest.fixture
 def broker(tmp_path):
     with Broker(tmp_path) as running:

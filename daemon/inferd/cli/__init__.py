@@ -13,6 +13,7 @@ COMMANDS = {
     "demo": "inferd.cli.demo",
     "inspect": "inferd.cli.inspect",
     "infer": "inferd.cli.infer",
+    "bench": "inferd.cli.bench",
     "check": "inferd.cli.check",
     "probe": "inferd.cli.probe",
     "run": "inferd.cli.run",

@@ -19,6 +19,7 @@ from inferd.core.jobs import Form, Options, Outcome, Payload
 from inferd.core.model_info import ModelInfo
 from inferd.engine.describing import describe_bundle
 from inferd.engine.engine import Engine
+from inferd.manifest.loader import default_state_dir
 from inferd.manifest.local import Accelerators, Limits
 from inferd.manifest.models import ModelSpec
 from inferd.protocol.requests import nearest
@@ -82,7 +83,7 @@ class Model:
     def __init__(self, bundle: Bundle) -> None:
         self._close_files = weakref.finalize(self, close_bundle, bundle)
         try:
-            self._model = LocalModel(bundle, binary=True)
+            self._model = LocalModel(bundle, state_dir=default_state_dir(), binary=True)
         except BaseException:
             self._close_files()
             raise

@@ -1,0 +1,18 @@
+.PHONY: performance bench-serving bench-accuracy bench-scaling
+
+performance: bench-serving bench-accuracy bench-scaling ## Measure everything, and write docs/performance.md again (slow)
+	$(BIN)/python -m benchmarks.speed.page
+
+bench-serving: test-packages $(VENV)/.dev .cache/opencv/.made ## Compare inferd with a tuned script, through Mosquitto
+	PYTHONPATH=.cache/opencv $(BIN)/python -m benchmarks.speed.serving $(CASES)
+
+bench-accuracy: $(VENV)/.dev ## Check that the fast path keeps each real model's accuracy
+	$(BIN)/python -m benchmarks.speed.accuracy
+
+bench-scaling: test-packages $(VENV)/.dev ## Check the cost of ten times the pixels, the models and the queue
+	$(BIN)/python -m benchmarks.speed.scaling
+
+# Only the script that inferd is compared with uses OpenCV.
+.cache/opencv/.made: $(VENV)/.made
+	$(PIP) install --no-deps --upgrade --target $(@D) opencv-python-headless
+	@touch $@

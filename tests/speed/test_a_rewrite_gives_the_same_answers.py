@@ -1,0 +1,167 @@
+"""Each pass beside the model that it was given, on the real runtime, and the verdict on what they make."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from inferd.models.optimize import rewrite as rewriting
+from inferd.models.optimize import trial
+from inferd.models.optimize.artifact import unpack
+from inferd.models.optimize.graph import read, write
+from inferd.models.optimize.heads import cut_head
+from inferd.models.optimize.rewrite import rewrite
+from inferd.models.optimize.signed import to_int8
+from inferd.models.optimize.simplify import convert_by_table, join_depthwise, pair_pixels, pool_by_mean
+from inferd.tasks.pictures import PictureInput
+from tests.speed import models
+from tests.support import tflite
+from tests.support.accuracy import coco_pictures
+from tests.support.data import real
+
+quick = settings(max_examples=20, deadline=None, derandomize=True, database=None)
+YOLO = "models/yolo_copyleft/yolo11n_full_integer_quant_416.tflite"
+
+
+def outputs(graph, probes):
+    variant = trial.Variant(write(graph))
+    return np.stack([variant(probe)[0] for probe in probes])
+
+
+def steps_apart(graph, step):
+    """The most that a pass moves the first output, or None if it leaves the graph alone."""
+    probes = trial.probes(graph)
+    before = outputs(graph, probes)
+    if not step(graph):
+        return None
+    after = outputs(graph, probes)
+    assert (after.dtype, after.shape) == (before.dtype, before.shape)
+    assert len(np.unique(before)) > 3
+    return np.abs(after.astype(int) - before).max()
+
+
+def signed(legacy):
+    graph = read(legacy.bytes())
+    assert to_int8(graph)
+    return graph
+
+
+@quick
+@given(st.integers(0, 999), st.sampled_from([127, 155]), st.sampled_from([None, 5, 16]), st.sampled_from([1, 3]))
+def test_int8_weights_are_exact_where_they_fit_and_close_where_not(seed, spread, channels, size):
+    legacy = models.Legacy(16, seed, spread)
+    legacy.output(legacy.conv(legacy.picture, channels, size))
+    assert steps_apart(read(legacy.bytes()), to_int8) <= (0 if spread == 127 else 1)
+
+
+@quick
+@given(st.integers(8, 21), st.sampled_from([models.SAME, models.VALID]), st.sampled_from([None, (1, 1), (0, 1)]))
+def test_pairing_pixels_changes_nothing(side, padding, margins):
+    legacy = models.Legacy(side)
+    source = legacy.picture
+    if margins:
+        wide = side + sum(margins)
+        source = legacy.same(
+            "PAD", [source, legacy.constant([(0, 0), margins, margins, (0, 0)], "int32")], [1, wide, wide, 3]
+        )
+    legacy.output(legacy.conv(source, 8, 3, 2, padding=padding))
+    applies = side % 2 == 0 and (not margins or (margins, padding) == ((1, 1), models.VALID))
+    assert steps_apart(signed(legacy), pair_pixels) == (0 if applies else None)
+
+
+def test_a_table_converts_types_exactly_and_a_mean_pools_within_rounding():
+    assert steps_apart(signed(models.classifier()), convert_by_table) == 0
+    assert steps_apart(signed(models.classifier()), pool_by_mean) <= 2
+
+
+def test_a_depthwise_convolution_spelled_by_channel_is_joined_exactly():
+    graph = read(real(YOLO).read_bytes())
+    join = max(graph.named("CONCATENATION"), key=lambda operator: len(operator.inputs))
+    assert steps_apart(graph.part(graph.inputs, join.outputs), join_depthwise) == 0
+
+
+@pytest.mark.usefixtures("always_faster")
+def test_a_legacy_model_is_rewritten_behind_the_same_tensors():
+    model = models.classifier(spread=155).bytes()
+    artifact = rewrite(model)
+    assert unpack(artifact).passes == ["to_int8", "pair_pixels", "pool_by_mean", "convert_by_table"]
+    original, rewritten = read(model), read(artifact)
+    assert (rewritten.inputs, rewritten.outputs) == (original.inputs, original.outputs)
+    assert all(rewritten.tensors[index] == original.tensors[index] for index in original.inputs + original.outputs)
+
+
+@pytest.mark.usefixtures("always_faster")
+def test_what_is_not_understood_runs_as_it_is(tmp_path):
+    assert "not understood: MAXIMUM" in unpack(rewrite(models.classifier(odd_operator="MAXIMUM").bytes())).declined
+    for path, why in [
+        (tflite.custom_operator(tmp_path / "custom"), "custom operators"),
+        (tflite.accumulator(tmp_path / "variable"), "a variable"),
+        (tflite.accumulator(tmp_path / "resource", "resource"), "several subgraphs"),
+        (tflite.adder(tmp_path / "adder"), "nothing to gain"),
+    ]:
+        assert why in unpack(rewrite(path.read_bytes())).declined
+
+
+@pytest.mark.usefixtures("always_faster")
+@pytest.mark.parametrize("build", [models.classifier, models.ssd])
+def test_a_faulty_pass_is_caught_by_the_probes(build, monkeypatch):
+    def swap_channels(graph):
+        weights = graph.tensors[graph.named("CONV_2D")[0].inputs[1]]
+        weights.values = weights.values[::-1]
+        return True
+
+    monkeypatch.setattr(rewriting, "_PASSES", (to_int8, swap_channels))
+    assert "disagrees" in unpack(rewrite(build().bytes())).declined
+
+
+def test_a_rewrite_that_is_not_clearly_faster_is_declined(monkeypatch):
+    monkeypatch.setattr(trial, "speedup", lambda *_: 1.03)
+    assert "1.03 times its speed" in unpack(rewrite(models.classifier().bytes())).declined
+
+
+@pytest.mark.usefixtures("always_faster")
+def test_rows_that_the_post_process_leaves_unwritten_are_no_disagreement():
+    assert "cut_head" in unpack(rewrite(models.ssd(least_score=0.999).bytes())).passes
+
+
+def whole_and_staged(graph):
+    graph = graph.part(graph.inputs, graph.outputs)
+    main, head = cut_head(graph)
+    return trial.Variant(write(graph)), trial.Variant(write(main), head), main
+
+
+def test_an_ssd_in_stages_gives_every_box_that_reaches_the_floor():
+    graph = signed(models.ssd())
+    whole, staged, _ = whole_and_staged(graph)
+    for probe in trial.probes(graph):
+        expected = whole(probe)
+        assert expected[2].min() > 0.1
+        for floor in (-math.inf, 0.0, 0.01, *expected[2][0].tolist(), 1.0):
+            found = staged(probe, floor)
+            for theirs, ours in zip(expected[:3], found[:3], strict=True):
+                assert np.array_equal(theirs[expected[2] >= floor], ours[found[2] >= floor])
+
+
+def test_a_yolo_in_stages_gives_every_box_that_reaches_the_floor_for_less_work():
+    graph = read(real(YOLO).read_bytes())
+    whole, staged, main = whole_and_staged(graph)
+    door, tensor = PictureInput(416, 416, 3, np.int8), np.empty((1, 416, 416, 3), np.int8)
+    quantization, compared = graph.tensors[graph.outputs[0]].quantization, 0
+    for path, _ in [*coco_pictures()][:16]:
+        door.from_file(path.read_bytes(), tensor)
+        (expected,) = whole([tensor])
+        best = (expected[0, 4:].max(0).astype(int) - quantization.zero_point) * quantization.scale
+        for floor in (0.02, 0.4):
+            (found,) = staged([tensor], floor)
+            assert np.array_equal(found[0, 4:], expected[0, 4:])
+            assert np.array_equal(found[..., best >= floor], expected[..., best >= floor])
+            compared += np.sum(best >= floor)
+    assert compared > 1000
+
+    def products(part):
+        convs = part.named("CONV_2D")
+        return sum(math.prod(part.shape(each.outputs[0])[1:3] + part.shape(each.inputs[1])) for each in convs)
+
+    assert products(main) < 0.8 * products(graph)
