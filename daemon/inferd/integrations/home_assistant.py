@@ -159,7 +159,7 @@ class HomeAssistant:
         """By sender: what has been seen so far, less what the stream's present source, model and classes rule out."""
         feature, sources = self._host.feature("streams"), self._host.manifest.sources
         view = feature.streams.get(stream) if isinstance(feature, StreamsView) else None
-        possible = set(view.labels() if view else ())  # none while its model is out of service
+        possible: dict[str, None] = dict.fromkeys(view.labels() if view else ())  # none while out of service
         source = sources[spec.source].url if spec.source in sources else spec.source
         seen = self._seen.get(stream, {})
         if not (source_kind(source) == "mqtt" and {"+", "#"} & set(source)):
