@@ -46,6 +46,12 @@ def test_fps_is_a_ceiling_that_jitter_does_not_lower(jitters, source_fps):
     assert admitted == 50 if source_fps == 5 else abs(admitted - 50 * 5 / source_fps) <= 2
 
 
+@pytest.mark.parametrize("source_fps", [5.5, 6, 7, 8, 9, 12.5, 25])
+def test_any_faster_source_gives_the_whole_rate(source_fps):
+    pace = Pace(5)
+    assert abs(sum(pace.admit(n / source_fps) for n in range(int(100 * source_fps))) - 500) <= 1
+
+
 @quick
 @given(st.integers(1, 100), st.floats(0.001, 0.5))
 def test_a_slow_decoder_stays_near_the_present_and_resumes_at_key_frames(interval, decode_s):
