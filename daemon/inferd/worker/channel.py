@@ -1,12 +1,16 @@
 """The worker's end of the socket pair. `EOFError` means that the daemon has closed its end."""
 
+import os
+import select
 import socket
+from time import perf_counter
 
 import msgspec
 
 from inferd.core.frames import Answer, FrameReader, Order, frame_head
 
 Received = tuple[Order, memoryview]
+_POLL_S = 0.001
 
 
 class Channel:
@@ -19,6 +23,9 @@ class Channel:
         self._reader: FrameReader[Order] = FrameReader(msgspec.msgpack.Decoder(Order))
         self._early: list[Received] = []
         self._held: list[bytes] = []
+        self._poller = select.poll()
+        self._poller.register(connection, select.POLLIN)
+        self._had_batch = False
 
     def first(self) -> Order:
         (order, _), *self._early = self.receive()
@@ -29,6 +36,8 @@ class Channel:
         frames = self._early
         if frames:
             self._early = []
+        elif self._had_batch:
+            self._stay_awake()
         try:
             while not frames:
                 if not (count := self._socket.recv_into(self._reader.space())):
@@ -36,7 +45,15 @@ class Channel:
                 frames = self._reader.frames(count)
         except OSError:
             raise EOFError from None
+        self._had_batch = len(frames) > 1
         return frames
+
+    def _stay_awake(self) -> None:
+        """Only a stream of tiny jobs comes in batches, and a core that has gone to sleep takes longer to wake than they
+        take to run. Anything else that wants the core meanwhile gets it."""
+        until = perf_counter() + _POLL_S
+        while not self._poller.poll(0) and perf_counter() < until:
+            os.sched_yield()
 
     def hold(self, answer: Answer, body: bytes) -> None:
         """Keep an answer back, to go out with the next `send`."""
