@@ -9,6 +9,12 @@ from benchmarks.speed.common import CORES, kept
 from tests.support.data import ROOT
 
 PAGE, CHART = ROOT / "docs/performance.md", ROOT / "docs/images/performance.svg"
+TITLES = {
+    "inferd": "**inferd**",
+    "unoptimized": "`optimize: false`",
+    "processes": "script, processes",
+    "threads": "script, threads",
+}
 
 
 def script(sides, key):
@@ -37,9 +43,9 @@ def serving(cases):
     columns = {"per_second": ",.0f", "qos1_per_second": ",.0f", "p50_ms": ".2f", "p99_ms": ".2f", "memory_mb": ".0f"}
     rows = [("Case", "Side", "Requests a second", "At QoS 1", "p50, ms", "p99, ms", "Memory, MB")]
     for case, sides in cases.items():
-        shown = {"inferd": sides["inferd"], "`optimize: false`": sides["unoptimized"]}
-        for side, figures in (shown | {"script": {key: script(sides, key) for key in columns}}).items():
-            rows.append((case * (side == "inferd"), side, *(f"{figures[key]:{form}}" for key, form in columns.items())))
+        for side, title in TITLES.items():
+            cells = (f"{sides[side][key]:{form}}" for key, form in columns.items())
+            rows.append((case * (side == "inferd"), title, *cells))
     return table(*rows)
 
 
