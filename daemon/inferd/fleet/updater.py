@@ -192,6 +192,7 @@ class Updater:
         if size and await store.do(store.free_bytes) < needed:
             self._remember(replace(self.ledger, good=self.ledger.good[:1]))
             await self._prune()
+            self._remember(self.ledger)  # again, since a full disk may only now have room for it
             if (free := await store.do(store.free_bytes)) < needed:
                 room = f"it needs {needed / 2**20:.1f} MB in {store.folder}, and {free / 2**20:.1f} MB is free"
                 raise Ended(Event.TROUBLE, f"the disk is too full: {room}. Make room.")
