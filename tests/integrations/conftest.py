@@ -40,12 +40,17 @@ class Porch:
         """Someone comes and goes. Returns once the outbox has replayed it all."""
         self._link.__exit__()
         until(lambda: not scrape(self._site)["inferd_broker_connected",])
-        for self.camera.scene, events in ((ON_THE_STEP, 2), (EMPTY, 4)):  # for the frame and for the zone
-            until(lambda events=events: scrape(self._site)["inferd_outbox_events",] == events)
+        for self.camera.scene, event in ((ON_THE_STEP, b'"enter"'), (EMPTY, b'"leave"')):
+            until(lambda event=event: self._on_disk().count(event) >= 2)  # for the frame and for the zone
+        assert scrape(self._site)["inferd_outbox_events",] >= 4
         self._link.__enter__()
         heard = self.node.bus.messages[f"{self.node.root}/streams/door/events"]
         until(lambda: sum(json.loads(message.payload)["replayed"] for message in heard) >= 4)
         self.node.wait_online()
+
+    def _on_disk(self):
+        """An event is written just when it has waited long enough to count as replayed."""
+        return b"".join(path.read_bytes() for path in self.node.state_dir.glob("outbox.sqlite*"))
 
 
 @pytest.fixture
