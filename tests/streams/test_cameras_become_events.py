@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from inferd.streams.stream import _FRAMES_AT_ONCE
 from tests.streams.scenes import EMPTY, RIGHT, SIZE, Topics, decoders, person, seconds
 from tests.support import tflite
 from tests.support.cameras import MjpegCamera, clip
@@ -129,6 +130,29 @@ def test_a_slow_model_gets_the_newest_frame_and_streams_share_it(serve, models, 
         resumed, seen = time.time(), len(first.results)
         worker.resume()
         assert seconds(first.wait_results(seen + 3)[seen + 2]["time"]) > resumed - 0.1
+
+
+def test_cameras_that_wait_their_turn_change_their_frames_for_newer_ones(serve, models):
+    with MjpegCamera(EMPTY, fps=50) as camera:
+        keys = QUICK | {"source": camera.url, "fps": 50}
+        streams = {f"s{number}": keys | {"motion": False} for number in range(_FRAMES_AT_ONCE + 4)}
+        node = serve(models, streams=streams | {"still": keys})
+        views, still = [Topics(node, name) for name in streams], Topics(node, "still")
+
+        def let_frames_pass():
+            gated = still.counters()["gated"]
+            until(lambda: still.counters()["gated"] > gated + 5)
+            return time.time()
+
+        until(lambda: all(view.results for view in (*views, still)))
+        (worker,) = node.workers()
+        worker.suspend()
+        all_taken = let_frames_pass()
+        let_frames_pass()
+        seen = [len(view.results) for view in views]
+        worker.resume()
+        times = [seconds(view.wait_results(count + 1)[count]["time"]) for view, count in zip(views, seen, strict=True)]
+        assert sum(taken < all_taken for taken in times) <= _FRAMES_AT_ONCE
 
 
 def test_what_cannot_be_watched_says_why_and_the_rest_runs(serve, models, tmp_path):

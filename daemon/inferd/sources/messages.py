@@ -27,6 +27,7 @@ class Want(Message, tag=2):
     fps: float
     motion: bool
     force: bool  # deliver it even if nothing moved
+    at_once: bool = False  # if none is due, answer without a frame
 
 
 class Look(Message, tag=3):

@@ -46,6 +46,9 @@ class Taps:
                 tap.due = self._newest is not None and tap.pace.admit(self._newest[1])
             tap.want = order
             self._serve(tap)
+            if order.at_once and tap.want is not None:
+                tap.want = None
+                self._send(Delivered(order.tap, None, 0.0, 0))
 
     def forget(self, number: int) -> None:
         with self._lock:

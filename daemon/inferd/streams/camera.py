@@ -10,7 +10,7 @@ A file plays once, so it is tried again only if it never began.
 import asyncio
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 import msgspec
@@ -97,11 +97,15 @@ class Camera:
 
 
 class Tap(Inlet):
-    """One stream's share of a camera."""
+    """One stream's share of a camera.
 
-    def __init__(self, camera: Camera, spec: StreamSpec, counters: Counters) -> None:
+    A frame in the scheduler's queue only grows older. So the taps of one model wait in a `line` of their own, and one
+    that has waited there changes its frame for the newest.
+    """
+
+    def __init__(self, camera: Camera, spec: StreamSpec, counters: Counters, line: asyncio.Semaphore) -> None:
         super().__init__(1 / spec.fps)
-        self._camera, self._spec, self._counters = camera, spec, counters
+        self._camera, self._spec, self._counters, self._line = camera, spec, counters, line
         self._number, self._slot = next(tickets), 0
         self._taken: tuple[Child, Frame] | None = None
         self._kept: tuple[Child, Frame] | None = None
@@ -111,9 +115,20 @@ class Tap(Inlet):
         return self._camera.health, self._camera.problem
 
     async def take(self, force: bool) -> Sample | None:
-        child = await self._camera.process()
-        reply = await child.ask(self._number, Want(self._number, self._slot, self._spec.fps, self._spec.motion, force))
-        if reply is None or not isinstance(delivered := reply[0], Delivered):
+        return await self._pull(await self._camera.process(), force, at_once=False)
+
+    @contextlib.asynccontextmanager
+    async def turn(self, sample: Sample) -> AsyncIterator[Sample]:
+        waits = self._line.locked()
+        async with self._line:
+            newer = await self._pull(self._taken[0], force=True, at_once=True) if waits and self._taken else None
+            self._counters.skipped += newer is not None
+            yield newer or sample
+
+    async def _pull(self, child: Child, force: bool, at_once: bool) -> Sample | None:
+        want = Want(self._number, self._slot, self._spec.fps, self._spec.motion, force, at_once)
+        reply = await child.ask(self._number, want)
+        if reply is None or not isinstance(delivered := reply[0], Delivered) or (at_once and delivered.frame is None):
             return None
         self._counters.skipped += delivered.skipped
         self._heard(time.monotonic())

@@ -5,6 +5,7 @@ import statistics
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +41,10 @@ class Inlet(ABC):
     @abstractmethod
     async def take(self, force: bool) -> Sample | None:
         """The newest sample; with `force`, even if nothing moved. None if there turned out to be none."""
+
+    def turn(self, sample: Sample) -> AbstractAsyncContextManager[Sample]:
+        """Goes round the job of the sample just taken, and gives that sample or a newer one."""
+        return nullcontext(sample)
 
     def keep(self, sample: Sample) -> None:  # noqa: B027
         """The sample just taken was answered, and is from now on the one to draw on."""

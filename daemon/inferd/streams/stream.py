@@ -2,11 +2,13 @@
 
 import asyncio
 import itertools
+import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
+from weakref import WeakValueDictionary
 
 from inferd.core.errors import SetupError
 from inferd.core.extras import require_extra
@@ -28,6 +30,7 @@ from inferd.streams.watch import Setting, Watch
 MOST_SENDERS = 64
 _LONGEST_SENDER, _MOST_LEVELS = 256, 16  # a broker hangs up on a `state` topic that is too deep
 _JOBS_AT_ONCE = 4  # of one stream's senders; the others hold their newest message rather than a place in the queue
+_FRAMES_AT_ONCE = max(4, 2 * len(os.sched_getaffinity(0)))  # of one model's cameras: enough to keep its workers fed
 
 
 @dataclass(frozen=True)
@@ -77,8 +80,13 @@ class Means:
     darkroom: Darkroom
     cameras: list[tuple[SourceSpec, Camera]] = field(default_factory=list)
     track_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+    lines: WeakValueDictionary[str, asyncio.Semaphore] = field(default_factory=WeakValueDictionary)  # by model
 
-    def camera(self, source: SourceSpec) -> Camera:
+    def tap(self, source: SourceSpec, spec: StreamSpec, counters: Counters) -> Tap:
+        line = self.lines.setdefault(spec.model, asyncio.Semaphore(_FRAMES_AT_ONCE))
+        return Tap(self._camera(source), spec, counters, line)
+
+    def _camera(self, source: SourceSpec) -> Camera:
         for known, camera in self.cameras:
             if known == source and camera.joinable:
                 return camera
@@ -121,7 +129,7 @@ class Stream:
             self._idle_state |= {"problem": self.problem} if self.problem else {}
             means.reporter.state(self._origin, self._idle_state)
         else:
-            inlet = self._sender(self._setting) if self._filter else Tap(means.camera(source), self.spec, counters)
+            inlet = self._sender(self._setting) if self._filter else means.tap(source, self.spec, counters)
             self._watch(self._setting, None, self._origin, inlet)
 
     def labels(self) -> Sequence[str]:

@@ -120,7 +120,8 @@ class Watch:
             self._looked_at = time.monotonic()
             return
         self._busy = self.must_look = True  # the gate has moved on, so a frame that goes unanswered must be made up for
-        outcome = await self._asker.ask(sample)
+        async with self.inlet.turn(sample) as sample:
+            outcome = await self._asker.ask(sample)
         if outcome is None:
             self._counters.skipped += 1
             self._looked_at = time.monotonic()
