@@ -70,7 +70,10 @@ def test_events_survive_two_kills_while_the_broker_is_down(models, tmp_path):
         assert [[event["event"] for event in boot] for boot in boots] == [["enter", "leave"]] * 3
         assert all(event["replayed"] for boot in boots[:2] for event in boot)
         assert all(result["seq"] > 2 and result["boot"] == boots[2][0]["boot"] for result in run.door.results)
-        assert run.door.state(sender=None)["counts"] == {} and len(run.node.bus.messages[f"{run.door.root}/state"]) == 1
+        assert run.door.state(sender=None)["counts"] == {}
+        # A subscriber that comes back after the node hears its one state twice: as queued, and as retained.
+        states = run.node.bus.messages[f"{run.door.root}/state"]
+        assert len({state.payload for state in states}) == 1 and sum(not state.retain for state in states) <= 1
 
 
 def test_nothing_is_written_while_the_broker_keeps_up_and_all_is_once_it_hangs(node, bus, broker):

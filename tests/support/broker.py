@@ -61,8 +61,8 @@ class Broker:
 
     def stop(self):
         if self.process is not None:
-            self.process.terminate()
-            self.process.wait(30)
+            # Mosquitto forgets a SIGTERM that comes between its listening and its main loop.
+            until(lambda: self.process.terminate() or self.process.poll() is not None, 30, self.log.read_text)
 
     def restart(self):
         self.stop()
