@@ -27,11 +27,16 @@ def reloads(folder, args):
     return set(tally) == {"ok"} and last.pop("memory_mb") < 1.05 * warm.pop("memory_mb") and last == warm
 
 
-def overload(folder, args):
-    peak, flooded, before, after, tally = soak_overload(folder, 30)
+def overload(folder, args, apart=False):
+    peak, flooded, before, after, tally = soak_overload(folder, 30, apart)
     print(f"ok a second: {peak:.0f} at capacity, {flooded:.0f} at five times it ({flooded / peak:.0%})")
     print(f"replies: {dict(tally)}\nbefore: {before}\nafter: {after}")
     return flooded >= 0.85 * peak and after["memory_mb"] < 1.1 * before["memory_mb"]
+
+
+def overload_apart(folder, args):
+    """As when requests come from another machine: the sender takes none of the node's CPU."""
+    return overload(folder, args, apart=True)
 
 
 def limits(folder, args):
@@ -46,7 +51,7 @@ def limits(folder, args):
     return max(times.values()) < 100
 
 
-PARTS = {part.__name__: part for part in (faults, reloads, overload, limits)}
+PARTS = {part.__name__: part for part in (faults, reloads, overload, overload_apart, limits)}
 parser = argparse.ArgumentParser(prog="python -m tests.soak")
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"default: all of {', '.join(PARTS)}")
 parser.add_argument("--requests", type=int, default=100_000)

@@ -1,6 +1,7 @@
 """Whether anything grows over many requests and reloads, and what five times the capacity does."""
 
 import contextlib
+import os
 import time
 
 import psutil
@@ -13,9 +14,9 @@ from tests.support.waiting import until
 
 
 @contextlib.contextmanager
-def node(folder, model, **ledger):
+def node(folder, model, workers=2, **ledger):
     with Broker(folder, SHIPPED_SETTINGS) as broker, Ledger(broker, "soak", **ledger) as client:
-        sections = {"node": {"name": "soak", "metrics_interval_s": 1}, "accelerators": {"cpu": {"workers": 2}}}
+        sections = {"node": {"name": "soak", "metrics_interval_s": 1}, "accelerators": {"cpu": {"workers": workers}}}
         with Daemon(folder, broker, client, {"m": model}, **sections) as daemon:
             yield daemon, client
 
@@ -50,9 +51,31 @@ def soak_reloads(folder, requests, reloads, picture_model=None):
     return ledger.tally, *footprints
 
 
-def soak_overload(folder, seconds):
+@contextlib.contextmanager
+def sender_apart():
+    """Gives this process one core, and its children, which are the broker and the node, another."""
+    cores, sender = sorted(os.sched_getaffinity(0)), psutil.Process()
+    _pin([sender], cores[:1])
+    _pin(sender.children(recursive=True), cores[-1:])
+    try:
+        yield
+    finally:
+        _pin([sender], cores)
+
+
+def _pin(processes, cores):
+    for process in processes:
+        for thread in process.threads():
+            os.sched_setaffinity(thread.id, cores)
+
+
+def soak_overload(folder, seconds, apart=False):
     """Gives `ok` replies a second at capacity and at five times it, in alternate rounds, and two footprints."""
-    with node(folder, {"file": tflite.slow(folder / "slow.tflite", 10)}, constants=[0], qos=0) as (daemon, ledger):
+    model = {"file": tflite.slow(folder / "slow.tflite", 10)}
+    with (
+        node(folder, model, workers=1 if apart else 2, constants=[0], qos=0) as (daemon, ledger),
+        sender_apart() if apart else contextlib.nullcontext(),
+    ):
         ledger.run(200, window=16)
         peak, flooded, before = [], [], footprint(daemon)
         for _ in range(5):
