@@ -65,3 +65,8 @@ def test_the_starting_manifest_passes_as_shipped(cli):
 
 def test_the_schema_needs_no_manifest(cli):
     assert json.loads(cli("check", "--schema").stdout)["required"] == ["version"]
+
+
+def test_a_manifest_without_models_is_not_passed_in_silence(cli):
+    result = cli("check", ROOT / "packaging/debian/inferd.yaml")
+    assert (result.stdout, result.stderr) == ("", "The manifest is valid, and has no models of its own.\n")

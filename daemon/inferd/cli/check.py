@@ -48,7 +48,8 @@ def command(manifest: Path) -> None:
     Models, their `checks` and their `evaluation` run on the CPU. No accelerator is opened, so this is safe beside a
     running node.
     """
-    check_manifest(manifest)
+    if not check_manifest(manifest).models:
+        click.echo("The manifest is valid, and has no models of its own.", err=True)
 
 
 def check_manifest(path: Path, only: str | None = None, evaluate: bool = True) -> Manifest:
