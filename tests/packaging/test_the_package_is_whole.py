@@ -1,3 +1,4 @@
+import hashlib
 import os
 import subprocess
 import tomllib
@@ -10,6 +11,13 @@ from tests.support.data import ROOT
 
 def test_the_version_is_the_same_in_both_places():
     assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"] == inferd.__version__
+
+
+def test_the_packaged_manifest_is_as_first_released():
+    # Every user edits this conffile. If ours changed too, dpkg would ask which to keep, and unattended-upgrades would
+    # therefore skip inferd on every node.
+    digest = hashlib.sha256((ROOT / "packaging/debian/inferd.yaml").read_bytes()).hexdigest()
+    assert digest == "5383377c374573949ccf3649f790e6fd4c3cf77e2b20234339035fce2faff92c"
 
 
 def test_each_public_name_is_there_and_no_other_is_made_up():
