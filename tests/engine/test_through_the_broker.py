@@ -10,6 +10,7 @@ from tests.support import tensor_models as models
 from tests.support import tflite
 from tests.support.data import real
 from tests.support.docs import examples
+from tests.support.waiting import SLOWDOWN
 
 TABLE = models.table([[128, 130], [0, 255], [129, 127]], [1, 0.5, 2])
 
@@ -17,7 +18,8 @@ TABLE = models.table([[128, 130], [0, 255], [129, 127]], [1, 0.5, 2])
 def test_every_real_model_equals_the_bare_interpreter_or_names_what_it_lacks(serve):
     paths = {path.stem[-60:].lstrip("_"): path for path in sorted(real("models").glob("*/*.tflite"))}
     del paths["textclassifier_en_embedding"]  # a table, with nothing to run
-    node = serve({name: {"file": path, "task": "tensors", "optimize": False} for name, path in paths.items()})
+    entry = {"task": "tensors", "optimize": False, "timeout_ms": 10_000 * SLOWDOWN, "deadline_ms": 15_000 * SLOWDOWN}
+    node = serve({name: entry | {"file": path} for name, path in paths.items()})
     same = 0
     for name, path in paths.items():
         if lacking := [word for part, word in models.UNRUNNABLE.items() if part in path.name]:
