@@ -162,3 +162,22 @@ def test_each_scene_gives_its_truth(replay, scene, label, ways, most_in_view):
         tracks[event["track"]] += [event["direction"]] if "line" in event else []
     assert sorted(tracks.values()) == sorted(ways)
     assert np.cumsum([{"enter": 1, "leave": -1, "cross": 0}[event] for event, _ in done.story]).max() == most_in_view
+
+
+@pytest.mark.parametrize("regions", [False, True])
+@pytest.mark.parametrize(
+    "keys", [{"ignore": [[[0, 0], [0.7, 0], [0.7, 1], [0, 1]]]}, {"threshold": {"person": 1.0, "cat": 0.9}}]
+)
+def test_what_is_filtered_out_takes_no_place_under_max_results(replay, models, keys, regions):
+    things = [((230, 0, 0), THREE[0][1]), THREE[1], ((0, 0, 150), THREE[2][1])]
+    video = [EMPTY] + [picture("grey", SIZE, things)] * 3
+    done = replay(video, model=models["objects"] | {"max_results": 1}, regions=regions, **keys)
+    assert done.entered == ["bird"] and "max_results" not in done.stderr
+
+
+def test_more_in_view_than_max_results_is_a_warning(replay, models):
+    video = [EMPTY] + [picture("grey", SIZE, THREE)] * 3
+    assert "max_results" not in replay(video, model=models["objects"] | {"max_results": 3}).stderr
+    done = replay(video, model=models["objects"] | {"max_results": 2})
+    assert len(done.entered) == len(done.results[-1]["detections"]) == 2
+    assert "Warning: stream s: it has seen more objects at once than model m's `max_results`, 2" in done.stderr

@@ -84,3 +84,14 @@ def test_a_stream_that_can_give_no_event_is_a_notice_and_a_damaged_store_is_set_
     assert all(words in str(info["problems"]) for words in ("mute: it can never give an event", "streams.damaged"))
     assert node.reload(streams={"mute": streams["mute"] | {"model": "objects"}})
     node.info(lambda info: len(info["problems"]) == 1)
+
+
+def test_a_crowd_past_max_results_is_a_notice_until_that_is_raised(serve, bus, models):
+    pair = tflite.picture("grey", SIZE, [("red", (0.1, 0.2, 0.3, 0.9)), ("blue", (0.6, 0.2, 0.8, 0.9))])
+    streams = {"yard": {"source": "mqtt:yard", "model": "objects"}}
+    node = serve({"objects": models["objects"] | {"max_results": 1}}, streams=streams)
+    until(lambda: bus.publish("yard", pair) and Topics(node, "yard").results)
+    info = node.info(lambda info: info["problems"])
+    assert info["health"] == "ok" and "stream yard: it has seen more objects at once" in info["problems"][0]
+    assert node.reload(models={"objects": models["objects"] | {"max_results": 2}})
+    node.info(lambda info: not info["problems"])

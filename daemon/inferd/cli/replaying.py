@@ -83,6 +83,8 @@ class Replay:
             pipeline.finish()
             film.finish()
         self.totals = pipeline.state.get("lines", {})
+        if pipeline.overflowed:
+            self.warnings.append(f"Warning: stream {self._origin['stream']}: {self.plan.overflow_notice}")
         return None
 
     async def _listen(self, windowing: Windowing, advance: Callable[[], None]) -> None:

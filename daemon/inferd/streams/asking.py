@@ -31,9 +31,7 @@ class Asker:
         if self._plan.stateful and (self._pin is None or self._pin.lost):
             self.close()
             self._pin = self._requests.new_pin()
-        options = self._plan.options
-        if regions:
-            options = replace(options, regions=regions, max_results=self._plan.most_results)
+        options = replace(self._plan.options, regions=regions)
         outcome = await self._job(self._model, sample, options, self._wait_ms, self._pin)
         if outcome.status in (Status.DEADLINE_EXCEEDED, Status.OVERLOADED) and self._wait_ms < self._longest_ms:
             self._wait_ms = min(self._wait_ms * 2, self._longest_ms)

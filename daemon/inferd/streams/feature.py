@@ -45,7 +45,7 @@ class Streams:
         self._switches: set[str] = set()  # the topics that are subscribed to
         self._refused: list[str] = []  # those that the broker does not allow
         self._models: dict[str, ModelInfo | None] = {}  # by stream
-        self._told: dict[str, tuple[str, str | None, bool]] = {}
+        self._told: dict[str, tuple[str, str | None, bool, str | None]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._stopped = False
 
@@ -97,7 +97,6 @@ class Streams:
         self.streams = {}
         for name, plan in plans.items():
             self.streams[name] = kept.get(name) or Stream(name, plan, self._services, self._sources, before.get(name))
-            host.report(f"stream {name} events", plan.notice and f"stream {name}: {plan.notice}", degrades=False)
         self._listen({f"{self._root}/{name}/set" for name, plan in plans.items() if plan.spec.switch})
         self._sources.prune()
         self._reporter.prune()
@@ -151,9 +150,11 @@ class Streams:
         self._note_refusals()
         for name, stream in self.streams.items():
             stream.tick(now)
-            if (condition := (stream.health, stream.problem, stream.degrades)) != self._told.get(name):
+            _, problem, degrades, notice = condition = stream.health, stream.problem, stream.degrades, stream.notice
+            if condition != self._told.get(name):
                 self._told[name] = condition
-                self._host.report(f"stream {name}", stream.problem and f"stream {name}: {stream.problem}", condition[2])
+                self._host.report(f"stream {name}", problem and f"stream {name}: {problem}", degrades)
+                self._host.report(f"stream {name} events", notice and f"stream {name}: {notice}", degrades=False)
                 self._host.changed()
 
 

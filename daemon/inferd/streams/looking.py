@@ -28,6 +28,7 @@ class Seen:
     result: dict[str, Any] = field(default_factory=dict)
     sightings: list[tuple[Sighting, Item]] = field(default_factory=list)  # each with its item of a result
     problem: str | None = None  # of a `then` model
+    overflowed: bool = False  # more objects counted than `max_results` lets it report
 
 
 class Looker:
@@ -54,6 +55,10 @@ class Looker:
         seen.result = seen.outcome.result()
         is_sure = self._scores is None or self._scores.apply(seen.result, sample.arrived)
         found = plan.filters.sift(seen.result)
+        if 0 < (most := plan.most_results) < len(found):
+            shown = {*map(id, seen.result["detections"])}
+            found = sorted(found, key=lambda item: id(item) not in shown)[:most]  # faint boxes give way first
+            seen.overflowed, seen.result["detections"] = len(shown) > most, found[: len(shown)]
         seen.problem = await self._asker.cascade(sample, seen.result.get("detections", ()))
         seen.sightings = plan.filters.sightings(seen.result, found) if is_sure else []
         if motion is not None and (boxed := [one for one, _ in seen.sightings if one.box]):

@@ -72,6 +72,7 @@ class Pipeline:
         self.latest: dict[str, Any] | None = None
         self.state: dict[str, Any] = {}
         self.must_look = True  # at all of the next frame, even if nothing moves
+        self.overflowed = False  # it has had to leave out objects that count
         self.tracker = in_view.tracker if in_view else Tracker(plan.rules, services.track_numbers)
         self._best = in_view.best if in_view else BestPictures()
         self._failure: str | None = None  # of the model
@@ -217,6 +218,7 @@ class Pipeline:
         self._kept, self._drawings, self._looked_at = sample, {}, self._clock()
         self._failure, self._cascade_problem, self.must_look = None, seen.problem, False
         self._model_sha = outcome.model_sha
+        self.overflowed |= seen.overflowed
         sightings = [sighting for sighting, _ in seen.sightings]
         changes = self.tracker.see(sightings, sample.arrived)
         if self._plan.task == "detect":

@@ -20,6 +20,7 @@ from inferd.streams.tracking.geometry import WHOLE, area
 from inferd.streams.tracking.places import TrackRules
 
 _USUAL_RESULTS = 20  # a detector's
+_SPARE_RESULTS = 200  # asked for besides, so that boxes which the filters drop crowd out none that count
 PROOF_S = 0.15  # two frames at the usual rate. A window needs no second: a bang is over by then
 
 
@@ -44,7 +45,7 @@ class Plan:
     rules: TrackRules = field(default_factory=TrackRules)
     model_size: tuple[int, int] | None = None  # width and height, if the stream looks at regions
     most_runs: int = 1  # for one frame
-    most_results: int = 0  # of all its regions together
+    most_results: int = 0  # boxes, of all its regions together and after its filters; 0 without a detector
     budget_s: float = 0.0  # the time that its runs may take
     counted: tuple[str, ...] = ()  # in `state` even at zero
     labels: tuple[str, ...] = ()
@@ -53,6 +54,11 @@ class Plan:
     @property
     def has_boxes(self) -> bool:
         return self.takes == "pictures" and self.task == "detect"
+
+    @property
+    def overflow_notice(self) -> str:
+        limit = f"model {self.spec.model}'s `max_results`, {self.most_results}"
+        return f"it has seen more objects at once than {limit}, so its counts may be low. Raise that."
 
     def continues(self, before: "Plan") -> bool:
         """Whether both run, and look at one scene for one kind of thing."""
@@ -90,12 +96,14 @@ def make_plan(spec: StreamSpec, on_mqtt: bool, model: ModelSpec, info: ModelInfo
     )
     counted: tuple[str, ...] = (ANOMALY,) if info.task == ANOMALY else ()
     labels, options = counted, Options(threshold=stated, classes=spec.classes, crop=spec.crop)
+    most_results = model.max_results or _USUAL_RESULTS if info.task == "detect" else 0
     if info.task in FOUND:
         chosen = [names.reported(name, "classes") for name in spec.classes or ()]
         counted = tuple(dict.fromkeys(chosen or map(names.of_model, model.classes or ())))
         labels = counted or tuple(dict.fromkeys(names.rename.get(label, label) for label in info.labels if label))
         classes = names.behind(chosen) if chosen and names.rename else spec.classes
-        options = Options(threshold=filters.least, classes=classes, crop=spec.crop)
+        asked = most_results + _SPARE_RESULTS if most_results else None
+        options = Options(threshold=filters.least, max_results=asked, classes=classes, crop=spec.crop)
     most_runs = AUTO_RUNS if spec.regions is True or spec.regions == "auto" else int(spec.regions)
     closely = most_runs > 0 and pictures and info.task == "detect" and not info.stateful
     scoring = scoring_for(spec, model, info, windowing)
@@ -121,7 +129,7 @@ def make_plan(spec: StreamSpec, on_mqtt: bool, model: ModelSpec, info: ModelInfo
         ),
         model_size=_picture_size(info) if closely else None,
         most_runs=max(most_runs, 1),
-        most_results=model.max_results or _USUAL_RESULTS,
+        most_results=most_results,
         budget_s=min(1 / spec.fps, model.timeout_ms / 3000),
         counted=counted,
         labels=labels,

@@ -78,6 +78,11 @@ class Stream:
         return self.plan.obstacle is None
 
     @property
+    def notice(self) -> str | None:
+        overflowed = any(pipeline.overflowed for pipeline in self._pipelines.values())
+        return self.plan.overflow_notice if overflowed else self.plan.notice
+
+    @property
     def counters(self) -> Counters:
         return sum((pipeline.counters for pipeline in self._pipelines.values()), self._counters)
 
