@@ -130,6 +130,11 @@ def test_two_hundred_reloads_stay_flat(env, bundle, tmp_path):
     assert sizes[-1][1] == sizes[10][1]
 
 
+def threads_of_a_plain_process():
+    """One, and under qemu-user the emulator's own."""
+    return len(subprocess.check_output(["ls", "/proc/self/task"]).split())
+
+
 def test_it_outlives_the_groups_signals_and_ends_with_its_socket(env, bundle, tmp_path):
     with Worker(env=env) as worker:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -137,7 +142,7 @@ def test_it_outlives_the_groups_signals_and_ends_with_its_socket(env, bundle, tm
         worker.load(bundle(tflite.adder(tmp_path / "a.tflite")))
         assert resource.prlimit(worker.process.pid, resource.RLIMIT_CORE) == (0, 0)
         assert int(Path(f"/proc/{worker.process.pid}/oom_score_adj").read_text()) >= 500
-        assert psutil.Process(worker.process.pid).num_threads() == 1
+        assert psutil.Process(worker.process.pid).num_threads() == threads_of_a_plain_process()
     assert worker.process.returncode == 0
 
 
