@@ -89,9 +89,10 @@ def test_a_stream_that_can_give_no_event_is_a_notice_and_a_damaged_store_is_set_
 def test_a_crowd_past_max_results_is_a_notice_until_that_is_raised(serve, bus, models):
     pair = tflite.picture("grey", SIZE, [("red", (0.1, 0.2, 0.3, 0.9)), ("blue", (0.6, 0.2, 0.8, 0.9))])
     streams = {"yard": {"source": "mqtt:yard", "model": "objects"}}
+    streams["gate"] = streams["yard"] | {"crop": [0, 0, 0.9, 1], "lines": {"far": [[0.95, 0], [0.95, 1]]}}
     node = serve({"objects": models["objects"] | {"max_results": 1}}, streams=streams)
-    until(lambda: bus.publish("yard", pair) and Topics(node, "yard").results)
-    info = node.info(lambda info: info["problems"])
-    assert info["health"] == "ok" and "stream yard: it has seen more objects at once" in info["problems"][0]
+    until(lambda: bus.publish("yard", pair) and Topics(node, "yard").results and Topics(node, "gate").results)
+    info = node.info(lambda info: str(info["problems"]).count("it has seen more objects at once") == 2)
+    assert info["health"] == "ok" and "can never give an event" in str(info["problems"])
     assert node.reload(models={"objects": models["objects"] | {"max_results": 2}})
-    node.info(lambda info: not info["problems"])
+    node.info(lambda info: "more objects" not in str(info["problems"]))

@@ -80,7 +80,7 @@ class Stream:
     @property
     def notice(self) -> str | None:
         overflowed = any(pipeline.overflowed for pipeline in self._pipelines.values())
-        return self.plan.overflow_notice if overflowed else self.plan.notice
+        return " ".join(filter(None, (self.plan.notice, self.plan.overflow_notice if overflowed else None))) or None
 
     @property
     def counters(self) -> Counters:
