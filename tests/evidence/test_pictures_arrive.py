@@ -58,13 +58,18 @@ def test_nothing_is_kept_unless_it_is_asked_for(serve, models):
     assert not [*node.state_dir.glob("evidence*")]
 
 
+def serving_but_keeping_nothing(serve, models, disk):
+    node = serve(models, wrapper=disk.wrapper, node={"state_dir": disk.folder}, streams={"door": DOOR})
+    assert picture_of(node, visit(node)).size == SIZE
+    assert node.ask("objects", person(0.1), 1)["status"] == "ok"
+    node.info(lambda info: any("evidence: nothing is kept" in problem for problem in info["problems"]))
+    return node
+
+
 def test_a_full_disk_costs_only_the_keeping_and_mends_itself(serve, models, tmp_path):
     with SmallDisk(tmp_path / "disk") as disk:
         disk.fill()
-        node = serve(models, wrapper=disk.wrapper, node={"state_dir": disk.folder}, streams={"door": DOOR})
-        assert picture_of(node, visit(node)).size == SIZE
-        assert node.ask("objects", person(0.1), 1)["status"] == "ok"
-        node.info(lambda info: any("evidence: nothing is kept" in problem for problem in info["problems"]))
+        node = serving_but_keeping_nothing(serve, models, disk)
         disk.empty()
         node.info(lambda info: not info["problems"])
         node.stop()
@@ -73,10 +78,7 @@ def test_a_full_disk_costs_only_the_keeping_and_mends_itself(serve, models, tmp_
 def test_a_read_only_disk_costs_only_the_keeping(serve, models, tmp_path):
     with SmallDisk(tmp_path / "disk") as disk:
         disk.make_read_only()
-        node = serve(models, wrapper=disk.wrapper, node={"state_dir": disk.folder}, streams={"door": DOOR})
-        assert picture_of(node, visit(node)).size == SIZE
-        assert node.ask("objects", person(0.1), 1)["status"] == "ok"
-        node.info(lambda info: any("evidence: nothing is kept" in problem for problem in info["problems"]))
+        node = serving_but_keeping_nothing(serve, models, disk)
         assert node.stop() == 0 and not [*disk.view.iterdir()]
 
 
