@@ -120,7 +120,7 @@ def test_a_reply_dropped_at_qos_0_is_counted(serve, add, broker):
         worker.suspend()
         daemon.send("add", [[0] * 4])
         daemon.ask("absent", b"")
-    until(lambda: daemon.log.count("no connection") > 1)
+    until(lambda: "requests: no connection" in daemon.log)
     worker.resume()
     until(lambda: "a reply was not delivered" in daemon.log)
     with proxy:
