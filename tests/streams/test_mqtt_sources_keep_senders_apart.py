@@ -142,7 +142,9 @@ def test_a_topic_too_deep_for_a_state_topic_is_refused(serve, bus, models):
 def test_an_object_stays_between_frames_that_are_further_apart_than_leave_after_ms(serve, bus, models):
     node = serve(models, streams={"door": YARD | {"source": "mqtt:door", "fps": 0.55, "motion": False}})
     door = Topics(node, "door")
-    film(bus, "door", person(0.1), lambda: len(door.results) > 2)
+    film(bus, "door", person(0.1), lambda: door.events)
+    entered = len(door.results)
+    film(bus, "door", person(0.1), lambda: len(door.results) > entered)
     assert door.story == [("enter", "person", None)]
 
 
