@@ -1,4 +1,7 @@
-"""A node says what its broker denies it."""
+"""A node says what its broker denies it, and says `online` only once it hears."""
+
+import threading
+import time
 
 import pytest
 
@@ -6,6 +9,10 @@ from tests.support.broker import Broker
 from tests.support.bus import Bus
 from tests.support.proxy import Proxy
 from tests.support.waiting import until
+
+
+def is_connect(data, client_id):
+    return data[0] == 0x10 and len(client_id).to_bytes(2) + client_id.encode() in data
 
 
 def problem(node, words):
@@ -16,8 +23,7 @@ def problem(node, words):
 def test_any_connection_that_is_down_degrades_the_node(serve, add, broker, suffix, role):
     with Proxy(broker) as proxy:
         node = serve(add, broker=proxy, node={"name": "n1", "pools": ["p"]}, mqtt={"version": "5"})
-        client_id = f"n1{suffix}".encode()
-        proxy.watch = lambda data: data[0] == 0x10 and len(client_id).to_bytes(2) + client_id in data
+        proxy.watch = lambda data: is_connect(data, f"n1{suffix}")
         proxy.cut()
         info = node.info(lambda info: len(info["problems"]) == 1 and f"{role}: no connection" in info["problems"][0])
         assert info["health"] == "degraded"
@@ -25,6 +31,29 @@ def test_any_connection_that_is_down_degrades_the_node(serve, add, broker, suffi
         proxy.watch = None
         node.info(lambda info: info["health"] == "ok")
         until(lambda: len(statuses) > heard and statuses[-1].payload == b"online")  # the cue for clients to repeat
+
+
+@pytest.mark.parametrize("slow", ["n1-sources", "n1-control"])
+def test_what_is_sent_the_moment_that_a_node_is_online_is_heard(serve, add, broker, bus, slow):
+    streams = {name: {"source": f"mqtt:{name}", "model": "add", "switch": True} for name in ("pump", "fan")}
+    with Proxy(broker) as proxy:
+        proxy.watch = lambda data: is_connect(data, slow) and time.sleep(1)  # a slow link
+        node = serve(add, broker=proxy, node={"name": "n1"}, streams=streams)
+        bus.publish("pump", [[0] * 4])
+        bus.publish(f"{node.root}/streams/fan/set", "OFF")
+        assert bus.latest(f"{node.root}/streams/pump")["status"] == "ok"
+        bus.latest(f"{node.root}/streams/fan/state", lambda state: state["source_health"] == "off")
+
+
+@pytest.mark.parametrize("fate", ["reset", "unanswered"])
+def test_a_source_that_cannot_connect_does_not_keep_a_node_offline(serve, add, broker, fate):
+    ended = threading.Event()
+    with Proxy(broker) as proxy:
+        proxy.watch = lambda data: is_connect(data, "n1-sources") and (fate == "reset" or ended.wait())
+        node = serve(add, broker=proxy, node={"name": "n1"}, streams={"pump": {"source": "mqtt:pump", "model": "add"}})
+        assert node.ask("add", [[0] * 4])["status"] == "ok"
+        assert problem(node, "sources: no")["health"] == "degraded"
+        ended.set()
 
 
 @pytest.mark.parametrize(

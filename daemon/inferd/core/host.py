@@ -107,7 +107,10 @@ class Staged(Protocol):
 
 
 class Feature(Protocol):
-    """An optional part of the daemon, listed in `node/features.py`. If it has `metrics()`, they join the node's."""
+    """An optional part of the daemon, listed in `node/features.py`.
+
+    If it has `metrics()`, they join the node's. If it has `connections`, a starting node waits for them to subscribe.
+    """
 
     async def start(self) -> None: ...
 

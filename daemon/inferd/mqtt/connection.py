@@ -130,6 +130,11 @@ class Connection:
         while not self.ready:
             await self._changed.wait()
 
+    async def wait_settled(self) -> None:
+        """Until the broker has answered every subscription, whichever way, or an attempt to connect has failed."""
+        while not (self._failure or (self.connected and None not in map(self.granted, self._subscriptions))):
+            await self._changed.wait()
+
     async def stop(self, timeout_s: float = 2.0) -> None:
         """Give the broker a while to take what is pending, then leave without the will."""
         with contextlib.suppress(TimeoutError):

@@ -27,7 +27,7 @@ class Intake:
         manifest = host.manifest
         self._host, self._request, self._dropped, self._spec = host, host.requests.request, dropped, manifest.mqtt
         self._root = node_root(manifest.mqtt.prefix, manifest.node.name)
-        self._taking, self._connected = True, False
+        self._taking, self._connected, self._may_be_online = True, False, False
         client_id = manifest.mqtt.client_id or manifest.node.name
         max_payload = int(manifest.limits.max_payload_mb * 2**20)
         will = (f"{self._root}/status", b"offline", True)
@@ -54,6 +54,11 @@ class Intake:
             self._membership.start()
             self._membership.connection.watch(self._pools_changed)
 
+    def go_online(self) -> None:
+        """From now on, say `online` whenever requests can arrive."""
+        self._may_be_online = True
+        self._connection_changed()
+
     async def stop_taking(self) -> None:
         self._taking = False
         self._backlog.clear()
@@ -73,7 +78,7 @@ class Intake:
                 self._replier.forget()
         if not self._taking or (connection.connected and connection.problem):
             connection.retain(f"{self._root}/status", b"offline")
-        elif connection.ready:
+        elif connection.ready and self._may_be_online:
             connection.retain(f"{self._root}/status", b"online")
 
     def _pools_changed(self) -> None:

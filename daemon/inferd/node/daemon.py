@@ -25,6 +25,7 @@ from inferd.node.state import Node
 log = logging.getLogger(__name__)
 _DRAIN_S = 20.0
 _RETRY_S = 30.0
+_SETTLE_S = 5.0  # the longest that another connection may keep the node from saying `online`
 
 
 class Daemon:
@@ -88,6 +89,7 @@ class Daemon:
             release()  # of what starting took
             systemd.notify("READY=1")
             log.info("node %s is ready", node.manifest.node.name)
+            group.create_task(self._go_online())
             group.create_task(self._announcer.send_metrics())
             group.create_task(self._follow_hangups())
             group.create_task(node.catalog.retry_heads())
@@ -96,6 +98,15 @@ class Daemon:
                 await is_set_within(self._stirred, _RETRY_S)  # a feature that could not start is tried again
                 self._stirred.clear()
                 await self._start_features()
+
+    async def _go_online(self) -> None:
+        """Only requests wait at the broker. A reading or a command sent on hearing `online` needs a listener."""
+        theirs = [own for feature in self._node.features.values() for own in getattr(feature, "connections", ())]
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_SETTLE_S):
+                for connection in (self._announcer.connection, *theirs):
+                    await connection.wait_settled()
+        self._intake.go_online()
 
     async def _start_features(self) -> None:
         node = self._node

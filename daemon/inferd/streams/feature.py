@@ -57,6 +57,10 @@ class Streams:
     def outbox_dropped(self) -> int:
         return self._outbox.dropped
 
+    @property
+    def connections(self) -> list[Connection]:
+        return self._sources.subscriptions.connections
+
     async def start(self) -> None:
         await self._outbox.start()
         await self._store.open(Path(self._host.manifest.node.state_dir))

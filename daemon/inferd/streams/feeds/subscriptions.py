@@ -43,6 +43,10 @@ class Subscriptions:
         self._own = f"{node_root(manifest.mqtt.prefix, manifest.node.name)}/streams/"
         self._connections: list[tuple[Connection, dict[str, list[Handler]]]] = []
 
+    @property
+    def connections(self) -> list[Connection]:
+        return [connection for connection, _ in self._connections]
+
     def add(self, topic_filter: str, handler: Handler) -> Connection:
         connection, filters = self._connection_for(topic_filter)
         if topic_filter not in filters:
@@ -64,7 +68,7 @@ class Subscriptions:
                 connection.unsubscribe(topic_filter)
 
     async def stop(self) -> None:
-        await asyncio.gather(*(connection.stop() for connection, _ in self._connections))
+        await asyncio.gather(*(connection.stop() for connection in self.connections))
 
     def _pass(self, handlers: list[Handler], message: Message) -> None:
         """A stored message is old news, an empty one only clears it, and the streams' own would feed back."""
