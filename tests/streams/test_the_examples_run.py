@@ -70,8 +70,8 @@ def test_the_sound_alarm_hears_a_cat_but_not_speech(example, bus):
                 bus.publish("house/hall/pcm", chunk)
                 sent += len(chunk) // 2
                 hall.wait_results((sent - 15600) // 8000 + 1)
-    assert hall.story == [("enter", "Cat", None)]
     assert hall.state(Cat=1)["counts"] == {"Smoke detector, smoke alarm": 0, "Glass": 0, "Dog": 0, "Cat": 1}
+    assert hall.story == [("enter", "Cat", None)]
 
 
 @pytest.mark.parametrize(
