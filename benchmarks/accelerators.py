@@ -12,9 +12,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from inferd.core.bundles import close_bundle, open_bundle
 from inferd.core.devices import Device
 from inferd.core.jobs import Form
+from inferd.files.bundles import close_bundle, open_bundle
 from inferd.ipc.messages import Run
 from inferd.manifest.models import ModelSpec
 from tests.doubles.rig import Rig, nef

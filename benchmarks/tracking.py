@@ -18,10 +18,10 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from inferd.cli.replaying import Replay
 from inferd.core.appearance import Appearance
 from inferd.manifest.loader import load_with_lines
 from inferd.manifest.streams import SourceSpec
+from inferd.offline.replay import Replay
 from inferd.streams.findings import Filters
 from inferd.streams.tracking.places import TrackRules
 from inferd.streams.tracking.tracker import Tracker

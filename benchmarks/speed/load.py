@@ -5,7 +5,7 @@ import socket
 import time
 from dataclasses import dataclass
 
-from inferd.mqtt.packets import LARGEST_PACKET, Message, PacketReader, puback, publish_head
+from inferd.mqtt.packets import LARGEST_PACKET, Message, PacketReader, puback, publish_header
 
 _CONNECT = b"\x10\x0c\x00\x04MQTT\x04\x02\x00\x00\x00\x00"  # 3.1.1, a clean session, no keep-alive, no name
 
@@ -43,7 +43,7 @@ class Load:
         while more() or len(replies) < len(sent):
             while len(sent) - len(replies) < in_flight and more():
                 payload, topic = payloads[len(sent) % len(payloads)], b"%b/infer/%b/%d" % (self._root, model, len(sent))
-                head = publish_head(topic, len(payload), qos and len(sent) % 65535 + 1, False, b"")
+                head = publish_header(topic, len(payload), qos and len(sent) % 65535 + 1, False, b"")
                 sent.append(time.perf_counter())
                 self._socket.sendall(head + payload)
             for reply in self._receive() if len(replies) < len(sent) else ():

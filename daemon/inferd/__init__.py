@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from inferd.core.errors import InferenceError
+from inferd.errors import InferenceError
 
 __version__ = "0.2.0"
 __all__ = ["AsyncClient", "Client", "InferenceError", "__version__", "load", "nms"]

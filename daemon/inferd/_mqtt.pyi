@@ -10,7 +10,7 @@ def split_packets(
     oversized last message are still to be skipped. Raises `ValueError` if `data` is not MQTT.
     """
 
-def publish_head(
+def publish_header(
     topic: bytes, payload_length: int, packet_id: int, retain: bool, properties: bytes, again: bool = False, /
 ) -> bytes:
     """A PUBLISH up to its payload. A packet id means QoS 1, `again` sets DUP, and MQTT 3.1.1 has no `properties`."""

@@ -5,7 +5,7 @@
 
 #define FAST(name) {#name, (PyCFunction)(void (*)(void))name, METH_FASTCALL, NULL}
 
-static PyMethodDef functions[] = {FAST(split_packets), FAST(publish_head), FAST(json_reply), {0}};
+static PyMethodDef functions[] = {FAST(split_packets), FAST(publish_header), FAST(json_reply), {0}};
 static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "inferd._mqtt", .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__mqtt(void)

@@ -198,10 +198,10 @@ static uint8_t *put_short(uint8_t *at, Py_ssize_t value)
     return at + 2;
 }
 
-PyObject *publish_head(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
+PyObject *publish_header(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
 {
     if (count < 5 || count > 6 || !PyBytes_Check(args[0]) || !PyBytes_Check(args[4]))
-        return PyErr_Format(PyExc_TypeError, "publish_head takes five or six arguments, the first and fifth bytes");
+        return PyErr_Format(PyExc_TypeError, "publish_header takes five or six arguments, the first and fifth bytes");
     PyObject *topic = args[0], *properties = args[4];
     Py_ssize_t payload_size = PyLong_AsSsize_t(args[1]), packet_id = PyLong_AsSsize_t(args[2]);
     bool retain = PyObject_IsTrue(args[3]) > 0, again = count == 6 && PyObject_IsTrue(args[5]) > 0;

@@ -5,4 +5,4 @@
 #include <Python.h>
 
 PyObject *split_packets(PyObject *module, PyObject *const *args, Py_ssize_t count);
-PyObject *publish_head(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *publish_header(PyObject *module, PyObject *const *args, Py_ssize_t count);

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from inferd.cli.demo_files import Packed, fetched
-from inferd.core.errors import SetupError
+from inferd.errors import SetupError
 
 
 def demo(*arguments):

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from inferd.core.bundles import close_bundle, open_bundle
 from inferd.core.devices import Device
+from inferd.files.bundles import close_bundle, open_bundle
 from inferd.manifest.local import Accelerators
 from inferd.manifest.models import ModelSpec
 from tests.doubles.rig import Rig

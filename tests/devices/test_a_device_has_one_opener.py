@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from inferd.core.errors import DeviceError
 from inferd.devices import device_lock
+from inferd.errors import DeviceError
 from inferd.ipc.messages import Broken, Opened
 from inferd.manifest.local import EdgeTpuSpec
 from tests.doubles.traffic import Traffic, wait_until_serving

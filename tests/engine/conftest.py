@@ -1,8 +1,8 @@
 import msgspec
 import pytest
 
-from inferd.core.bundles import close_bundle, open_bundle
 from inferd.engine.local import LocalModel
+from inferd.files.bundles import close_bundle, open_bundle
 from inferd.manifest.local import Limits
 from inferd.manifest.models import ModelSpec
 from tests.support.worker import Worker

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from inferd.core.errors import InferenceError
-from inferd.core.signals import read_wav
+from inferd.errors import InferenceError
+from inferd.files.signals import read_wav
 from inferd.inputs.wav import Clip
 from tests.support.tflite_graph import Graph, options
 

@@ -16,9 +16,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from inferd.core.errors import InferenceError
 from inferd.core.jobs import Form
 from inferd.core.model_info import Quantization
+from inferd.errors import InferenceError
 from inferd.inputs.tensors import dequantize, quantize, to_array
 from inferd.protocol.requests import read_request
 from inferd.protocol.routing import read_routing

@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 import pytest
 
-from inferd.core.errors import InferenceError
 from inferd.engine.local import describe
+from inferd.errors import InferenceError
 from inferd.manifest.local import Limits
 from tests.support import tflite
 from tests.support.tensor_models import identity, npy, sum_and_product

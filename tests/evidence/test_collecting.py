@@ -12,14 +12,15 @@ import pytest
 import yaml
 from PIL import Image
 
-from inferd.core.errors import SetupError
 from inferd.core.evidence_view import CollectedSample
 from inferd.core.jobs import Form
-from inferd.core.signals import PCM, Encoding, wav_file
+from inferd.core.signals import PCM, Encoding
+from inferd.errors import SetupError
 from inferd.evidence.collector import read_details
 from inferd.evidence.dataset import write_sample
 from inferd.evidence.file import RecordFile
 from inferd.evidence.thumbprints import alike, file_and_thumbprint
+from inferd.files.signals import wav_file
 from tests.support.data import real
 from tests.support.home_assistant import film
 from tests.support.tflite import picture

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from inferd.cli import inferd
-from inferd.core.errors import SetupError
+from inferd.errors import SetupError
 from inferd.fleet import keys
 from inferd.fleet.content import unpack
 from inferd.fleet.node.ledger import Candidate

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from inferd.cli.fleet_progress import ProgressPrinter
+from inferd.cli.fleet.progress import ProgressPrinter
 from inferd.fleet.operator.campaign import CampaignResult
 from inferd.fleet.operator.rollout import Amount, NodeResult, Rollout, RolloutEnd, parse_waves
 from inferd.fleet.operator.roster import Member, read_names

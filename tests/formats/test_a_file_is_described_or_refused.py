@@ -7,8 +7,8 @@ from ai_edge_litert.interpreter import Interpreter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from inferd.core.errors import InferenceError
 from inferd.core.model_info import TensorInfo
+from inferd.errors import InferenceError
 from inferd.formats import describe, read_model
 from inferd.formats.description import from_tensors
 from tests.support import tflite

@@ -11,7 +11,7 @@ from inferd.formats.optimize import rewrite as rewriting
 from inferd.formats.optimize import trial
 from inferd.formats.optimize.artifact import unpack
 from inferd.formats.optimize.graph import read, write
-from inferd.formats.optimize.heads import cut_head
+from inferd.formats.optimize.pruning import cut_tail
 from inferd.formats.optimize.rewrite import rewrite
 from inferd.formats.optimize.signed import to_int8
 from inferd.formats.optimize.simplify import convert_by_table, join_depthwise, pair_pixels, pool_by_mean
@@ -126,12 +126,12 @@ def test_a_rewrite_that_is_not_clearly_faster_is_declined(monkeypatch):
 
 @pytest.mark.usefixtures("always_faster")
 def test_rows_that_the_post_process_leaves_unwritten_are_no_disagreement():
-    assert "cut_head" in unpack(rewrite(models.ssd(least_score=0.999).bytes())).passes
+    assert "cut_tail" in unpack(rewrite(models.ssd(least_score=0.999).bytes())).passes
 
 
 def whole_and_staged(graph):
     graph = graph.part(graph.inputs, graph.outputs)
-    main, head = cut_head(graph)
+    main, head = cut_tail(graph)
     return trial.Variant(write(graph)), trial.Variant(write(main), head), main
 
 

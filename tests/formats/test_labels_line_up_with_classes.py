@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from inferd.core.errors import InferenceError
+from inferd.errors import InferenceError
 from inferd.formats.labels import fit_labels, parse_labels
 from inferd.formats.ultralytics import from_label_file
 

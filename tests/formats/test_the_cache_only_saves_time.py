@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from inferd.core.bundles import close_bundle, open_bundle
 from inferd.core.model_info import Quantization
 from inferd.engine.local import LocalModel
+from inferd.files.bundles import close_bundle, open_bundle
 from inferd.formats.optimize import store
 from inferd.formats.optimize.artifact import VERSION, PostProcess, Stage, Verdict, pack, unpack
 from inferd.formats.optimize.rewrite import rewrite

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from inferd.core import free_memory
 from inferd.inputs import picture_memory
+from inferd.util import free_memory
 from tests.native.references import fitted
 from tests.native.test_files import refusal
 
@@ -19,7 +19,7 @@ KINDS = {
 SIDE = 3000
 DECODE = """
 import re, resource, sys
-from inferd.core.errors import InferenceError
+from inferd.errors import InferenceError
 from tests.native.references import fitted
 import inferd.inputs.pillow_formats, inferd.inputs.webp
 def used(key):

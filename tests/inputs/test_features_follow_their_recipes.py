@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from pymicro_features import MicroFrontend
 
 from inferd import _micro
-from inferd.core.errors import InferenceError
+from inferd.errors import InferenceError
 from inferd.formats.description import Tensor
 from inferd.inputs.features import FeatureInput
 from inferd.inputs.spectra import FrameMemory, FrontEnd

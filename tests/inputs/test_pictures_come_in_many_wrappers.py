@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from inferd.core.errors import InferenceError
-from inferd.core.picture_files import unwrapped
+from inferd.errors import InferenceError
+from inferd.files.pictures import unwrapped
 from tests.native.references import encode, fitted, quick, scene
 from tests.native.test_files import JPEG, KINDS, SCENE, refusal
 

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from inferd.core.errors import InferenceError
 from inferd.core.model_info import ModelInfo, TensorInfo
+from inferd.errors import InferenceError
 from inferd.integrations import frigate_protocol
 from inferd.manifest.loader import load_manifest
 from inferd.manifest.problems import ManifestError

@@ -8,7 +8,7 @@ import pytest
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from inferd.mqtt.packets import MalformedError, Message, PacketReader, encode_properties, publish_head
+from inferd.mqtt.packets import MalformedError, Message, PacketReader, encode_properties, publish_header
 
 
 def read(reader, stream, sizes):
@@ -37,7 +37,7 @@ def test_packets_come_out_whole_however_the_stream_is_cut(seed):
             properties.CorrelationData = message.correlation = rng.randbytes(rng.randrange(1, 300))
             properties.MessageExpiryInterval = message.expiry_s = rng.randrange(2**32)
         packed = bytes(properties.pack()) if version_5 else b""
-        stream += publish_head(message.topic.encode(), size, message.packet_id, message.retained, packed)
+        stream += publish_header(message.topic.encode(), size, message.packet_id, message.retained, packed)
         stream += message.payload + b"\xd0\x00"
         if size > 100_000:
             message.payload, message.skipped_bytes = b"", size
@@ -56,7 +56,7 @@ def test_paho_reads_the_properties_that_are_written():
 
 
 def test_a_payload_past_the_limit_is_never_held():
-    stream = publish_head(b"t", 50_000_000, 0, False, b"") + bytes(50_000_000)
+    stream = publish_header(b"t", 50_000_000, 0, False, b"") + bytes(50_000_000)
     tracemalloc.start()
     (message,) = read(PacketReader(False, 1 << 20), stream, lambda: 10**9)
     peak = tracemalloc.get_traced_memory()[1]
@@ -76,7 +76,7 @@ def test_noise_is_malformed_at_worst(seed):
 
 
 def test_reading_leaks_nothing():
-    stream = publish_head(b"a/b", 50, 7, False, encode_properties("r", b"id", 9)) + bytes(50) + b"\x40\x02\0\1"
+    stream = publish_header(b"a/b", 50, 7, False, encode_properties("r", b"id", 9)) + bytes(50) + b"\x40\x02\0\1"
     reader = PacketReader(True, 100)
     tracemalloc.start()
     for _ in range(200):

@@ -1,7 +1,7 @@
 import asyncio
 import socket
 
-from inferd.core.outgoing import Outgoing
+from inferd.util.outgoing import Outgoing
 
 
 def counted():

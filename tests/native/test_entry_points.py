@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from inferd import _native
-from inferd.core.errors import InferenceError
+from inferd.errors import InferenceError
 from tests.native.calls import JPEGS, OTHER_FILES, pick, sound_calls
 from tests.native.references import NO_QUANT, fitted
 

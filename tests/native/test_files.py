@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from inferd.core.errors import InferenceError
+from inferd.errors import InferenceError
 from tests.native.references import bilinear, difference, encode, fitted, quick, scene
 from tests.support.data import real
 

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from inferd.core.errors import InferenceError
 from inferd.core.jobs import Frame
+from inferd.errors import InferenceError
 from inferd.inputs.pictures import PictureInput
 from tests.native.references import bilinear, difference, encode, fitted, quick, scene
 

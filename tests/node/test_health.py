@@ -9,8 +9,8 @@ import time
 import psutil
 import pytest
 
-from inferd.core.futures import background, is_set_within
 from inferd.node.daemon import Daemon
+from inferd.util.futures import background, is_set_within
 from tests.support.node import ask, manifest_of, running_node, soon
 from tests.support.tensor_models import table
 from tests.support.tripwire import Tripwire

@@ -7,9 +7,9 @@ from functools import partial
 
 import pytest
 
-from inferd.core.futures import called_back
 from inferd.core.host import Workload
 from inferd.core.jobs import Form
+from inferd.util.futures import called_back
 from tests.support import tflite
 from tests.support.node import ask, manifest_of, running_node
 from tests.support.tensor_models import table

@@ -6,10 +6,10 @@ import os
 import signal
 from functools import partial
 
-from inferd.core.errors import Status
-from inferd.core.futures import called_back
 from inferd.core.jobs import Form, Outcome
+from inferd.errors import Status
 from inferd.protocol.replies import encode_brief
+from inferd.util.futures import called_back
 from tests.support import tflite
 from tests.support.node import ask, running_node
 from tests.support.tensor_models import table

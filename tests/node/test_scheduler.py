@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from inferd.core.devices import Device
-from inferd.core.errors import Status
 from inferd.core.jobs import Form, Job, Outcome, Pin, Urgency
+from inferd.errors import Status
 from inferd.node.loaded_model import assign_files
 from inferd.node.scheduler import Placement, Scheduler
 from inferd.node.worker_state import WorkerState

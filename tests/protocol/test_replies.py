@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from inferd._mqtt import json_reply
-from inferd.core.errors import Status
 from inferd.core.jobs import Outcome
+from inferd.errors import Status
 from inferd.protocol.replies import encode_reply, envelope, reply_for
 
 texts, times = st.none() | st.text(), st.floats(0, 1e9)

@@ -2,8 +2,8 @@ import os
 
 import psutil
 
-from inferd.core.bundles import close_bundle, open_bundle
 from inferd.core.jobs import Form
+from inferd.files.bundles import close_bundle, open_bundle
 from inferd.ipc.messages import Run
 from inferd.manifest.models import ModelSpec
 from inferd.runtimes.thread_tuner import ThreadTuner

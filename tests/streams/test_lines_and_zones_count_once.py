@@ -12,11 +12,12 @@ from inferd._tracking import assign, overlaps
 from inferd.core.appearance import Appearance, Motion
 from inferd.core.jobs import Options
 from inferd.streams.regions import RegionChooser
-from inferd.streams.tracking.geometry import WHOLE, area, clipped
+from inferd.streams.tracking.geometry import WHOLE, clipped
 from inferd.streams.tracking.places import TrackRules
 from inferd.streams.tracking.track import Sighting
 from inferd.streams.tracking.tracker import Tracker
 from inferd.tasks.regions import merged
+from inferd.util.boxes import area
 from tests.streams.test_the_tracker_is_steady import RIGHT, quick, thing
 
 DOWN = {"gate": ((0.5, 0), (0.5, 1))}

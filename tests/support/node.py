@@ -5,11 +5,11 @@ import contextlib
 
 import msgspec
 
-from inferd.core.futures import called_back
 from inferd.core.host import Workload
 from inferd.core.jobs import Form
 from inferd.manifest.document import Manifest
 from inferd.node.state import Node
+from inferd.util.futures import called_back
 
 
 def manifest_of(models, workers=1, **sections):

@@ -9,7 +9,7 @@ import msgspec
 
 from inferd.core.devices import CPU
 from inferd.core.jobs import Form, Outcome
-from inferd.ipc.messages import Answer, Load, MessageReader, Open, Run, message_head
+from inferd.ipc.messages import Answer, Load, MessageReader, Open, Run, message_header
 from inferd.manifest.local import Accelerators, Limits
 from inferd.protocol.routing import read_routing
 from tests.support.waiting import SLOWDOWN
@@ -29,7 +29,7 @@ class Worker:
 
     def send(self, *frames):
         """Write (order, body) pairs in one go."""
-        self.socket.sendall(b"".join(message_head(order, len(body)) + body for order, body in frames))
+        self.socket.sendall(b"".join(message_header(order, len(body)) + body for order, body in frames))
 
     def answer(self):
         while not self._answers:

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import inferd
-from inferd.cli.in_process import bundled
 from inferd.engine.local import LocalModel
 from inferd.manifest.models import ModelSpec
+from inferd.offline.models import bundled
 from inferd.tasks.decoders import DECODERS
 from tests.support.tflite import canned
 from tests.tasks.families import (

@@ -5,7 +5,6 @@ import pytest
 from msgspec.structs import replace
 
 import inferd
-from inferd.cli.in_process import bundled
 from inferd.core.devices import CPU
 from inferd.core.jobs import Form
 from inferd.engine import describing
@@ -13,6 +12,7 @@ from inferd.engine.engine import Engine
 from inferd.ipc.messages import Open, Run
 from inferd.manifest.local import Accelerators, Limits
 from inferd.manifest.models import ModelSpec
+from inferd.offline.models import bundled
 from inferd.runtimes import open_accelerator
 from tests.support.tflite import canned, picture
 from tests.tasks.families import (

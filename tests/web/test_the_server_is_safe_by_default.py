@@ -8,7 +8,7 @@ from http.client import HTTPResponse
 
 import pytest
 
-from inferd.core.errors import SetupError
+from inferd.errors import SetupError
 from inferd.web.access import read_token
 from inferd.web.limits import MOST_CONNECTIONS
 from tests.support import tflite

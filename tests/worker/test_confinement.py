@@ -8,8 +8,8 @@ import tempfile
 import pytest
 
 from inferd.core.devices import Device
-from inferd.core.memory_file import lend, memory_file
 from inferd.node import worker_rules
+from inferd.util.memory_file import lend, memory_file
 from tests.support import tflite
 from tests.support.node import manifest_of
 

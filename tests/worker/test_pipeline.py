@@ -9,10 +9,10 @@ import msgspec
 import pytest
 
 from inferd.core.devices import CPU
-from inferd.core.errors import DeviceError
 from inferd.core.jobs import Form
 from inferd.engine.engine import Engine
-from inferd.ipc.messages import COMMANDS, Answer, Load, MessageReader, Open, Run, Unload, message_head
+from inferd.errors import DeviceError
+from inferd.ipc.messages import COMMANDS, Answer, Load, MessageReader, Open, Run, Unload, message_header
 from inferd.ipc.parent import ParentSocket
 from inferd.manifest.local import Accelerators, Limits
 from inferd.runtimes.litert import InterpreterAccelerator
@@ -42,7 +42,7 @@ def exchange(engine, frames):
     """Serve `frames` to their end, and give the answers."""
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        ours.sendall(b"".join(message_head(order, len(body)) + body for order, body in frames))
+        ours.sendall(b"".join(message_header(order, len(body)) + body for order, body in frames))
         ours.shutdown(socket.SHUT_WR)
         with suppress(EOFError):
             serve(ParentSocket(theirs, COMMANDS), engine)

@@ -12,10 +12,10 @@ import numpy as np
 import psutil
 import pytest
 
-from inferd.core.bundles import close_bundle, open_bundle
 from inferd.core.devices import Device
 from inferd.core.jobs import Form, Options
-from inferd.ipc.messages import Broken, Describe, Done, EndSession, Load, ModelReport, Run, Unload
+from inferd.files.bundles import close_bundle, open_bundle
+from inferd.ipc.messages import Broken, Describe, EndSession, Load, ModelReport, Run, RunReport, Unload
 from inferd.manifest.local import Accelerators, EdgeTpuSpec, Limits
 from inferd.manifest.models import ModelSpec
 from tests.support import tflite
@@ -60,7 +60,7 @@ def test_a_burst_is_answered_in_order_whatever_fails(worker, bundle, tmp_path):
     assert (type(failed), failed.info, "Mystery" in failed.error) == (ModelReport, None, True)
     for n in range(200):
         done, body = worker.answer()
-        assert (type(done), done.status) == (Done, "ok" if n % 7 else "bad_request")
+        assert (type(done), done.status) == (RunReport, "ok" if n % 7 else "bad_request")
         assert not n % 7 or msgspec.json.decode(body)["outputs"]["y"]["data"][0] == n + 1
 
 

@@ -24,7 +24,7 @@ from inferd.capture.messages import (
     SurveyScene,
 )
 from inferd.capture.scene import Scene
-from inferd.core.errors import InferenceError
+from inferd.errors import InferenceError
 from inferd.ipc.child import settle
 from inferd.ipc.parent import ParentSocket
 

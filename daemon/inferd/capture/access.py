@@ -4,12 +4,13 @@ import contextlib
 import re
 import socket
 import ssl
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 from inferd.capture.errors import SourceError
+from inferd.errors import SetupError
 from inferd.manifest.streams import SourceSpec
+from inferd.util.secret_file import read_secret
 
 _PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 _ASKING_S = 3.0
@@ -21,11 +22,9 @@ def login_url(source: SourceSpec) -> str:
     if (path := source.password_file) is None:
         return source.url
     try:
-        password = Path(path).read_text("utf-8-sig").strip("\r\n")
-    except OSError as error:
-        raise SourceError(f"has no password: {path}: {error.strerror}. Check `password_file`.") from None
-    except UnicodeDecodeError:
-        raise SourceError(f"has no password: {path} is not UTF-8. Save it as that.") from None
+        password = read_secret(path, "password_file")
+    except SetupError as error:
+        raise SourceError(f"has no password: {error}") from None
     parts = urlsplit(source.url)
     host = parts.netloc.rpartition("@")[2]
     return source.url.replace(parts.netloc, f"{parts.username}:{quote(password, safe='')}@{host}", 1)
@@ -79,7 +78,7 @@ def diagnose(source: SourceSpec) -> None:
         if parts.scheme.startswith("rtsp")
         else f"GET {parts.path or '/'}{'?' * bool(parts.query)}{parts.query} HTTP/1.0\r\nHost: {parts.hostname}\r\n\r\n"
     )
-    head = b""
+    header = b""
     try:
         with contextlib.ExitStack() as stack:
             link = socket.create_connection((parts.hostname, parts.port or _PORTS[parts.scheme]), _ASKING_S)
@@ -87,13 +86,13 @@ def diagnose(source: SourceSpec) -> None:
             if parts.scheme.endswith("s"):
                 link = stack.enter_context(tls_context(source).wrap_socket(link, server_hostname=parts.hostname))
             link.sendall(question.encode())
-            while b"\r\n\r\n" not in head and len(head) < 8192 and (more := link.recv(8192)):
-                head += more
+            while b"\r\n\r\n" not in header and len(header) < 8192 and (more := link.recv(8192)):
+                header += more
     except ssl.SSLCertVerificationError as error:
         raise refused_certificate(error) from None
     except OSError:
         return
-    offers = [(algorithm or b"MD5").decode().upper() for algorithm in _DIGEST.findall(head)]
+    offers = [(algorithm or b"MD5").decode().upper() for algorithm in _DIGEST.findall(header)]
     if offers and not offers[-1].startswith("MD5"):  # FFmpeg answers the last offer
         raise SourceError(
             f"asks for a {offers[-1]} Digest login, which FFmpeg cannot give, whatever the password. "

@@ -7,9 +7,9 @@ so a `Draw` is done before a later `Want` can overwrite its buffer.
 
 from typing import Any
 
+from inferd.capture.watched import Watched
 from inferd.core.appearance import Appearance, Motion
 from inferd.core.jobs import Box, Frame
-from inferd.core.watched import Watched
 from inferd.ipc.messages import IpcMessage
 from inferd.manifest.streams import SourceSpec
 

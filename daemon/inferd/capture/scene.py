@@ -6,8 +6,8 @@ from pathlib import Path
 
 from inferd import _appearance
 from inferd.core.appearance import Appearance, Motion
-from inferd.core.errors import InferenceError
 from inferd.core.jobs import Box, Frame
+from inferd.errors import InferenceError
 
 _FILE_SIZE = 480, 360  # a picture file is decoded only this far
 

@@ -10,10 +10,10 @@ from PIL import Image
 
 from inferd._native import MotionGate
 from inferd.capture.blindness import Blindness
-from inferd.core.errors import InferenceError
+from inferd.capture.watched import Watched
 from inferd.core.jobs import Frame
-from inferd.core.watched import Watched
 from inferd.drawing import annotate
+from inferd.errors import InferenceError
 from inferd.inputs.pictures import PictureInput
 
 _LUMA = 256, 192

@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from inferd import __version__
-from inferd.core.errors import InferenceError, SetupError
-from inferd.core.spelling import suggestion
+from inferd.errors import InferenceError, SetupError
 from inferd.manifest.problems import ManifestError
+from inferd.util.spelling import suggestion
 
 COMMANDS = {
     "demo": "inferd.cli.demo",

@@ -12,14 +12,14 @@ import click
 
 from inferd.cli.model_choice import model_options
 from inferd.cli.options import FILE, json_option
-from inferd.cli.results import read_request
 from inferd.cli.tables import print_json
-from inferd.core.errors import InferenceError
+from inferd.errors import InferenceError
 from inferd.manifest.document import Manifest
 from inferd.manifest.models import ModelSpec
+from inferd.offline.requests import request_from_file
 
 if TYPE_CHECKING:
-    from inferd.cli.bench_node import Spell
+    from inferd.offline.bench import Spell
 
 _STAGES = {"prepare": "Decoding and resizing", "infer": "The model", "rest": "Results and hand-over"}
 
@@ -41,10 +41,10 @@ def command(manifest: Manifest, name: str, files: tuple[Path, ...], duration_s: 
     MODEL is a .tflite or .onnx file, or a name with --manifest. It runs on the daemon's own workers, with no broker:
     first one request at a time, and then under load.
     """
-    from inferd.cli.bench_node import measure
+    from inferd.offline.bench import measure
 
     limit_mb = manifest.limits.max_payload_mb
-    requests = [(click.format_filename(path), read_request(path, limit_mb)[1]) for path in files]
+    requests = [(click.format_filename(path), request_from_file(path, limit_mb)[1]) for path in files]
     measured = asyncio.run(measure(manifest, name, requests, duration_s))
     for problem in measured.problems:
         click.echo(problem, err=True)
@@ -82,8 +82,8 @@ def _stages_ms(spell: "Spell") -> dict[str, float]:
 
 def _of_the_file(spec: ModelSpec, seconds: float) -> dict[str, Any]:
     """`invoke_ms` is the median for the file as it is, on one thread and made-up inputs. None if it cannot run so."""
-    from inferd.cli.in_process import bundled
     from inferd.engine.describing import read_files
+    from inferd.offline.models import bundled
     from inferd.runtimes import RUNTIMES
 
     times: list[float] = []

@@ -10,8 +10,8 @@ import msgspec
 from msgspec.structs import replace
 
 from inferd.cli.options import MANIFEST
-from inferd.core.errors import SetupError
 from inferd.core.model_info import ModelInfo
+from inferd.errors import SetupError
 from inferd.manifest.document import Manifest
 from inferd.manifest.files import named_files
 from inferd.manifest.loader import load_with_lines
@@ -57,12 +57,12 @@ def check_manifest(path: Path, only: str | None = None, evaluate: bool = True) -
 
     With `only`, the files of other sections need not be on this machine.
     """
-    from inferd.cli.model_trials import ModelTrials
+    from inferd.evaluation.trials import ModelTrials
 
     manifest, reader = load_with_lines(path)
     wrong: list[Problem] = []
     failed: list[Problem] = []
-    trials = ModelTrials(evaluate)
+    trials = ModelTrials(evaluate, click.echo)
     for at, whole, own in _views(manifest):
         faults = [(key, why) for key, why in _file_faults(own, evaluate, trials.is_compiled) if only in (None, key[0])]
         unusable = {key[1] for key, _ in faults if key[0] == "models"}

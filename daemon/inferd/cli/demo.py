@@ -18,10 +18,10 @@ from inferd.cli.options import FILE
 from inferd.cli.results import report
 from inferd.cli.send import answers
 from inferd.client.blocking import BlockingRequester
-from inferd.core.errors import InferenceError, SetupError
-from inferd.core.extras import require_extra
+from inferd.errors import InferenceError, SetupError
 from inferd.manifest.local import MqttSpec
 from inferd.protocol.replies import findings
+from inferd.util.extras import require_extra
 
 _NAME = "demo"
 _START_S, _STOP_S = 120, 15

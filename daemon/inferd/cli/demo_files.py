@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import click
 
-from inferd.core.durable import write_durably
-from inferd.core.errors import SetupError
+from inferd.errors import SetupError
+from inferd.util.durable import write_durably
 
 
 class Packed(NamedTuple):

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from inferd.cli.model_choice import entry_of, model_options, print_entries, second_model, with_keys
+from inferd.cli.model_choice import entry_of, model_options, print_entries, second_model
 from inferd.cli.options import json_option
-from inferd.cli.tables import print_json, print_table, printable
-from inferd.core.errors import InferenceError
+from inferd.cli.tables import print_json, print_table
+from inferd.errors import InferenceError, printable
+from inferd.evaluation import METRIC_NAMES
 from inferd.evaluation.class_names import short_label
-from inferd.manifest.document import Manifest
+from inferd.manifest.document import Manifest, with_keys
 
 if TYPE_CHECKING:
     from inferd.evaluation.scoring import Difference, Score
 
-METRIC_NAMES = {"top1": "top-1", "map50": "mAP50", "auc": "AUC"}
 _ROWS = 10
 
 
@@ -40,8 +40,8 @@ def command(
 
     Exits 1, after printing the score, if any file or class had to be left out.
     """
-    from inferd.cli.evaluating import evaluate
-    from inferd.cli.finding import find_entry
+    from inferd.evaluation.evaluating import evaluate
+    from inferd.evaluation.finding import find_entry
     from inferd.evaluation.scoring import compare
 
     rival = second_model(manifest, against, "--against") if against else None
@@ -78,9 +78,9 @@ def command(
 
 def _with_task(manifest: Manifest, name: str, dataset: Path) -> Manifest:
     """Where neither the entry nor the file settles on a task that can be scored, the data set's layout does."""
-    from inferd.cli.evaluating import described
     from inferd.evaluation.box_layouts import has_boxes
     from inferd.evaluation.class_layouts import has_conditions
+    from inferd.evaluation.evaluating import described
 
     spec = manifest.models[name]
     try:

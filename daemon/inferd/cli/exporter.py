@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from inferd.cli.fleet_options import nodes_option
+from inferd.cli.fleet.options import nodes_option
 from inferd.cli.options import broker_options
-from inferd.core.errors import SetupError
-from inferd.core.extras import require_extra
+from inferd.errors import SetupError
 from inferd.fleet.operator.readings import FleetReadings, NodeReading
 from inferd.fleet.operator.roster import connected
 from inferd.manifest.addresses import split_url
 from inferd.manifest.local import MqttSpec
+from inferd.util.extras import require_extra
 
 if TYPE_CHECKING:
     from prometheus_client import Metric

@@ -9,13 +9,14 @@ import click
 
 from inferd.cli.model_choice import model_options
 from inferd.cli.options import files_argument
-from inferd.cli.results import Answer, draw_option, drawings, failure, is_video, read_request, report
-from inferd.core.errors import InferenceError
-from inferd.core.extras import require_extra
+from inferd.cli.results import Answer, draw_option, drawings, is_video, report
 from inferd.core.jobs import Outcome
+from inferd.errors import InferenceError
 from inferd.manifest.document import Manifest
 from inferd.manifest.streams import SOUND_SUFFIXES
+from inferd.offline.requests import failure, request_from_file
 from inferd.protocol.replies import envelope
+from inferd.util.extras import require_extra
 
 
 @click.command()
@@ -28,7 +29,7 @@ def command(manifest: Manifest, name: str, files: tuple[Path, ...], draw: Path |
     MODEL is a .tflite or .onnx file, or a name with --manifest. A FILE may be a folder. Prints one JSON result a line:
     for each file, or each frame of a video. A model of sound takes the sound of a recording or a video.
     """
-    from inferd.cli.in_process import model_info, running
+    from inferd.offline.models import model_info, running
 
     limits, frames = manifest.limits, 0
     info = model_info(manifest, name) if any(map(_is_recording, files)) else None
@@ -39,7 +40,7 @@ def command(manifest: Manifest, name: str, files: tuple[Path, ...], draw: Path |
     with contextlib.ExitStack() as stack:
         if videos:
             require_extra("video", "a video")
-            from inferd.cli.video import VideoModel, frame_count
+            from inferd.offline.video import VideoModel, frame_count
 
             watcher = VideoModel(manifest, name, stack)
             frames = sum(frame_count(path, limits.max_megapixels) if is_video(path) else 1 for path in files)
@@ -65,11 +66,11 @@ def _is_recording(path: Path) -> bool:
 def _answer(run: Callable[[bytes], Outcome], name: str, path: Path, limit_mb: float, rate_hz: int | None) -> Answer:
     try:
         if rate_hz and _is_recording(path):
-            from inferd.cli.sound_files import as_wav
+            from inferd.offline.sound import as_wav
 
             content = request = as_wav(path, rate_hz, limit_mb)
         else:
-            content, request = read_request(path, limit_mb)
+            content, request = request_from_file(path, limit_mb)
     except InferenceError as error:
         return path, b"", failure(name, error)
     started = time.perf_counter()

@@ -12,9 +12,9 @@ import yaml
 
 from inferd import formats
 from inferd.cli.options import FILE, json_option
-from inferd.cli.tables import print_json, printable
-from inferd.core.errors import InferenceError
+from inferd.cli.tables import print_json
 from inferd.core.model_info import ModelInfo, TensorInfo
+from inferd.errors import InferenceError, printable
 from inferd.manifest.loader import default_state_dir
 from inferd.manifest.local import Limits
 from inferd.manifest.models import ModelSpec, TaskName
@@ -78,8 +78,8 @@ def _facts(file: Path, given: dict[str, str]) -> dict[str, Any]:
 
 def _tried(entry: dict[str, Any]) -> tuple[ModelInfo | None, str | None]:
     """What is known of an entry after a test run, and why it does not serve."""
-    from inferd.cli.in_process import bundled
     from inferd.engine.local import LocalModel, describe
+    from inferd.offline.models import bundled
 
     info = None
     try:

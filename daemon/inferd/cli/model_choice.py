@@ -7,17 +7,16 @@ from typing import Any, get_args
 
 import click
 import yaml
-from msgspec.structs import replace
 
 from inferd.cli.options import FILE, MANIFEST
 from inferd.cli.results import MQTT_MAX_MB, threshold_option
-from inferd.core.spelling import suggestion
-from inferd.manifest.document import Manifest
+from inferd.manifest.document import Manifest, with_keys
 from inferd.manifest.files import rewrite_files
 from inferd.manifest.loader import default_state_dir, load_with_lines
 from inferd.manifest.local import Limits, NodeSpec
 from inferd.manifest.models import ModelSpec, TaskName
 from inferd.manifest.values import as_name, as_written
+from inferd.util.spelling import suggestion
 
 
 def model_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -43,10 +42,6 @@ def second_model(manifest: Manifest, model: str, option: str) -> tuple[Manifest,
     named = click.get_current_context().params["path"] and model in manifest.models
     manifest, name = (manifest, model) if named else _from_file(Path(model), option)
     return _with_options(manifest, name), name
-
-
-def with_keys(manifest: Manifest, name: str, keys: Mapping[str, Any]) -> Manifest:
-    return replace(manifest, models=manifest.models | {name: replace(manifest.models[name], **keys)})
 
 
 def entry_of(spec: ModelSpec) -> dict[str, Any]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from inferd.core.folders import input_files
 from inferd.manifest.addresses import broker_url_fault
 from inferd.manifest.loader import choose_broker
+from inferd.util.folders import input_files
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 MANIFEST = click.Path(dir_okay=False, path_type=Path)  # the loader says why one cannot be read

@@ -11,18 +11,18 @@ from msgspec.structs import replace
 
 from inferd.cli.model_choice import model_options
 from inferd.cli.options import json_option
-from inferd.cli.progress import progress_bar
-from inferd.cli.results import read_request
-from inferd.cli.tables import print_json, printable
-from inferd.core.durable import write_durably
-from inferd.core.errors import InferenceError, SetupError
-from inferd.core.extras import require_extra
-from inferd.core.folders import input_files
+from inferd.cli.tables import print_json
+from inferd.errors import InferenceError, SetupError, printable
 from inferd.formats import describe, read_model
 from inferd.formats.description import Description
 from inferd.manifest.document import Manifest
 from inferd.manifest.files import named_files
 from inferd.manifest.models import ModelSpec
+from inferd.offline.requests import request_from_file
+from inferd.util.durable import write_durably
+from inferd.util.extras import require_extra
+from inferd.util.folders import input_files
+from inferd.util.progress import progress_bar
 
 if TYPE_CHECKING:
     from inferd.quantize.search import QuantizedModel
@@ -114,7 +114,7 @@ def _usable(model: "TrialModel", given: Sequence[Path], limit_mb: float) -> list
     requests: dict[bytes, None] = {}
     for path in paths:
         try:
-            model.result(request := read_request(path, limit_mb)[1])
+            model.result(request := request_from_file(path, limit_mb)[1])
             requests[request] = None
         except InferenceError as error:
             click.echo(printable(f"{path} is left out: {error}"), err=True)

@@ -12,16 +12,16 @@ import click
 import msgspec
 
 from inferd.cli.options import FILE, MANIFEST
-from inferd.cli.progress import progress_bar
-from inferd.core.errors import SetupError
-from inferd.core.extras import require_extra
-from inferd.core.spelling import suggestion
+from inferd.errors import SetupError
 from inferd.manifest.document import Manifest
 from inferd.manifest.loader import load_with_lines
 from inferd.manifest.streams import SourceSpec, source_kind
+from inferd.util.extras import require_extra
+from inferd.util.progress import progress_bar
+from inferd.util.spelling import suggestion
 
 if TYPE_CHECKING:
-    from inferd.cli.replaying import Replay
+    from inferd.offline.replay import Replay
 
 
 @click.command()
@@ -50,7 +50,7 @@ def command(path: Path, stream: str, file: Path | None, draw: Path | None) -> No
     file = file or Path(source.url)
     require_extra("video", "a replay")
     from inferd.capture.errors import SourceError
-    from inferd.cli.replaying import Replay
+    from inferd.offline.replay import Replay
 
     try:
         with contextlib.ExitStack() as stack:

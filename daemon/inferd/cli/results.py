@@ -1,20 +1,18 @@
-"""What `infer`, `send` and `demo` share: reading request files, and giving one JSON result a line."""
+"""What `infer`, `send` and `demo` share: one JSON result a line, and its drawing."""
 
 import math
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import click
 import msgspec
 
-from inferd.cli.progress import progress_bar
-from inferd.core.errors import InferenceError, Status, bad_request, too_large
+from inferd.errors import Status
 from inferd.manifest.streams import VIDEO_SUFFIXES
-from inferd.protocol.values import encode_request
+from inferd.offline.requests import Reply
+from inferd.util.progress import progress_bar
 
-Reply = dict[str, Any]
 Answer = tuple[Path, bytes, Reply]  # a file, its content, and its reply
 MQTT_MAX_MB = 256
 
@@ -33,23 +31,6 @@ def _finite(context: click.Context, option: click.Parameter, value: float | None
 
 
 threshold_option = click.option("--threshold", type=float, callback=_finite, help="The least score to report.")
-
-
-def read_request(path: Path, limit_mb: float, threshold: float | None = None) -> tuple[bytes, bytes]:
-    """A file's content, and the request that carries it."""
-    limit = int(limit_mb * 2**20)
-    try:
-        with path.open("rb") as file:
-            content = file.read(limit + 1)
-    except OSError as error:
-        raise bad_request(f"the file cannot be read: {error.strerror}.") from None
-    if len(content) > limit:
-        raise too_large(f"the file is over the limit of {limit_mb:g} MB. Use a smaller one.")
-    return content, encode_request(content, threshold=threshold)
-
-
-def failure(model: str, error: InferenceError) -> Reply:
-    return {"status": error.status, "id": None, "model": model, "error": str(error)}
 
 
 def report(files: Sequence[Path], answers: Iterable[Answer], draw: Path | None, frames: int = 0) -> None:
@@ -105,7 +86,7 @@ def drawings(files: Sequence[Path], folder: Path) -> dict[Path, Path]:
 
 
 def _draw(content: bytes, reply: Reply, target: Path) -> None:
-    from inferd.cli.annotated import annotated_jpeg
+    from inferd.offline.annotated import annotated_jpeg
 
     if jpeg := annotated_jpeg(content, reply):
         target.write_bytes(jpeg)

@@ -9,10 +9,11 @@ from pathlib import Path
 import click
 
 from inferd.cli.options import broker_options, files_argument
-from inferd.cli.results import MQTT_MAX_MB, Answer, Reply, draw_option, failure, read_request, report, threshold_option
+from inferd.cli.results import MQTT_MAX_MB, Answer, draw_option, report, threshold_option
 from inferd.client.blocking import BlockingRequester
-from inferd.core.errors import InferenceError
+from inferd.errors import InferenceError
 from inferd.manifest.local import MqttSpec
+from inferd.offline.requests import Reply, failure, request_from_file
 from inferd.protocol.values import read_reply
 
 # Enough in flight to keep a node's workers busy, and well inside its queue.
@@ -64,7 +65,7 @@ def answers(
 
     for path in files:
         try:
-            content, request = read_request(path, MQTT_MAX_MB, threshold)
+            content, request = request_from_file(path, MQTT_MAX_MB, threshold)
         except InferenceError as error:
             content, future = b"", Future[Reply]()
             future.set_result(failure(model, error))

@@ -7,15 +7,15 @@ from typing import Any
 import click
 import msgspec
 
-from inferd.cli.fleet_options import nodes_option, target_options
+from inferd.cli.fleet.options import nodes_option, target_options
 from inferd.cli.options import broker_options, json_option
 from inferd.cli.tables import print_json, print_table
-from inferd.core.errors import SetupError
+from inferd.errors import SetupError
 from inferd.fleet.operator.broker_store import BrokerStore
 from inferd.fleet.operator.roster import Member, Roster, connected
 from inferd.fleet.release import claimed, is_node
 from inferd.manifest.local import MqttSpec
-from inferd.protocol.topics import NAME
+from inferd.manifest.values import NAME
 
 _SHOWN = ("state", "running", "wanted", "error", "retrying", "running_target", "wanted_target", "shadow")
 

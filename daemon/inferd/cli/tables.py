@@ -6,13 +6,9 @@ from collections.abc import Sequence
 import click
 import msgspec
 
+from inferd.errors import printable
+
 _UNWRAPPED = 10_000  # columns, for a pipe
-
-
-def printable(value: object) -> str:
-    """Text with nothing in it that a terminal would obey."""
-    text = "-" if value is None or value == "" else str(value)
-    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def print_json(value: object) -> None:

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from inferd.cli.model_choice import entry_of, model_options, print_entries, with_keys
+from inferd.cli.model_choice import entry_of, model_options, print_entries
 from inferd.cli.options import json_option
-from inferd.cli.progress import progress_bar
-from inferd.cli.tables import print_json, print_table, printable
-from inferd.core.durable import write_durably
-from inferd.core.errors import InferenceError, SetupError
-from inferd.manifest.document import Manifest
+from inferd.cli.tables import print_json, print_table
+from inferd.errors import InferenceError, SetupError, printable
+from inferd.manifest.document import Manifest, with_keys
 from inferd.manifest.files import named_files
 from inferd.manifest.models import ModelSpec
 from inferd.manifest.values import as_name
+from inferd.util.durable import write_durably
+from inferd.util.progress import progress_bar
 
 if TYPE_CHECKING:
     from inferd.evaluation.dataset import Dataset, Example
@@ -40,8 +40,8 @@ def command(manifest: Manifest, name: str, dataset: Path, out: Path, as_json: bo
     """
     import numpy as np
 
-    from inferd.cli.evaluating import left_out
     from inferd.evaluation.class_layouts import read_class_folders
+    from inferd.evaluation.evaluating import left_out
     from inferd.evaluation.head import head_file, teach
 
     head_name = manifest.models[name].head or as_name(click.format_filename(out.stem), "head")
@@ -85,7 +85,7 @@ def command(manifest: Manifest, name: str, dataset: Path, out: Path, as_json: bo
 
 def _embedder(manifest: Manifest, name: str, out: Path) -> Manifest:
     """The manifest with its model ready to give embeddings."""
-    from inferd.cli.evaluating import described
+    from inferd.evaluation.evaluating import described
 
     if out.suffix.lower() != ".tflite":
         raise click.BadParameter("a head is a .tflite file. Give it that ending.", param_hint="--out")
@@ -114,7 +114,7 @@ def _embedded(manifest: Manifest, name: str, files: "Dataset") -> tuple[list["Ex
     """The usable files and their embeddings. A copy counts once, or it would be tested on itself."""
     import numpy as np
 
-    from inferd.cli.evaluating import results
+    from inferd.evaluation.evaluating import results
 
     first: dict[bytes, Example] = {}
     copies = 0

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypedDict, Unpack
 
 from inferd.client.blocking import BlockingRequester
-from inferd.core.errors import InferenceError, Status
+from inferd.errors import InferenceError, Status
 from inferd.manifest.addresses import broker_url_fault
 from inferd.manifest.loader import choose_broker
 from inferd.manifest.local import MqttSpec

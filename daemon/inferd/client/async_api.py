@@ -12,7 +12,7 @@ from inferd.client.api import Input, Reply, RequestKeys, broker_of
 from inferd.client.events import EventReader
 from inferd.client.frames import FrameRequester
 from inferd.client.requester import Requester, unavailable
-from inferd.core.errors import InferenceError, Status
+from inferd.errors import InferenceError, Status
 from inferd.protocol.frames import is_frame
 from inferd.protocol.values import encode_request
 

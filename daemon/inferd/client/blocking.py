@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from inferd.client.events import EventReader
 from inferd.client.frames import FrameRequester
 from inferd.client.requester import Requester, python_reply, settle, unavailable
-from inferd.core.errors import InferenceError
+from inferd.errors import InferenceError
 from inferd.manifest.local import MqttSpec
 from inferd.protocol.frames import is_frame
 from inferd.protocol.values import encode_request

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from inferd.core.errors import InferenceError, Status
+from inferd.errors import InferenceError, Status
 from inferd.mqtt.connection import Connection, Message
 from inferd.protocol.routing import UNREADABLE
 

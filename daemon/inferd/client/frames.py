@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from inferd.client.requester import Requester
-from inferd.core.errors import InferenceError, Status
 from inferd.core.model_info import TensorInfo
+from inferd.errors import InferenceError, Status
 from inferd.protocol.frames import is_image
 from inferd.protocol.values import encode_request
 

@@ -17,13 +17,14 @@ from typing import Any, TypeVar
 import msgspec
 
 from inferd.client.events import EventReader
-from inferd.core.errors import InferenceError, Status, bad_request, excerpt, too_large
-from inferd.core.futures import called_back
+from inferd.errors import InferenceError, Status, bad_request, excerpt, too_large
 from inferd.manifest.local import MqttSpec
+from inferd.manifest.values import NAME
 from inferd.mqtt.connection import Connection, Delivery, Identity, Message
 from inferd.mqtt.survey import KnownNode, Survey
-from inferd.protocol.topics import NAME, client_status, node_root, pool_root
+from inferd.protocol.topics import client_status, node_root, pool_root
 from inferd.protocol.values import read_reply, to_python
+from inferd.util.futures import called_back
 
 T = TypeVar("T")
 Finish = Callable[[bytes | InferenceError], None]

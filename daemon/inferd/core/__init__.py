@@ -1,1 +1,1 @@
-"""Values and helpers that every other package shares. Nothing here imports numpy or a runtime."""
+"""The contracts between the packages: values and protocols, with no I/O."""

@@ -8,12 +8,12 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from inferd.core.jobs import Done as Done
-from inferd.core.jobs import Form, Job, Options, Outcome, Payload, Pin, Urgency
+from inferd.core.jobs import Done, Form, Job, Options, Outcome, Pin, Urgency
 from inferd.core.model_info import ModelInfo
 from inferd.manifest.document import Manifest
 from inferd.manifest.models import ModelSpec
 from inferd.manifest.streams import StreamSpec
+from inferd.util.buffers import Payload
 
 Observer = Callable[[str, Outcome, float], None]  # model name, outcome, total ms
 Tap = Callable[[str, Job, Outcome], None]  # model name, its job, and the final outcome, after any `head`

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from inferd.core.errors import Status
+from inferd.errors import Status
+from inferd.util.buffers import Payload
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom as fractions of the upright picture
-Payload = bytes | memoryview
 
 
 class Form(IntEnum):

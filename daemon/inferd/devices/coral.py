@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from inferd.core.devices import Device
-from inferd.core.errors import excerpt
 from inferd.devices import device_lock, libraries, system, usb
 from inferd.devices.kind import DeviceKind
+from inferd.errors import excerpt
 from inferd.manifest.local import Accelerators
 
 _APEX = Path("/sys/class/apex")

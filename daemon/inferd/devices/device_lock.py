@@ -12,7 +12,7 @@ import re
 import socket
 from pathlib import Path
 
-from inferd.core.errors import DeviceError
+from inferd.errors import DeviceError
 
 
 class DeviceLock:

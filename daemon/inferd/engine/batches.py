@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from inferd.core.errors import bad_request, too_large
 from inferd.core.model_info import TensorInfo
+from inferd.errors import bad_request, too_large
 from inferd.inputs import Array
 from inferd.tasks.base import MAX_RUNS
 

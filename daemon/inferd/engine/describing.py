@@ -7,9 +7,9 @@ import msgspec
 from msgspec.structs import replace
 
 from inferd.core.bundles import Bundle
-from inferd.core.errors import model_error
 from inferd.core.model_info import ModelInfo
 from inferd.engine.sizing import with_size
+from inferd.errors import model_error
 from inferd.formats import FORMATS, describe
 from inferd.formats.description import Description, Tensor
 from inferd.formats.ultralytics import from_label_file

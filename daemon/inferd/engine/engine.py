@@ -8,23 +8,24 @@ from time import perf_counter
 from msgspec.structs import replace
 
 from inferd.core.bundles import Bundle
-from inferd.core.errors import DeviceError, InferenceError, Status
-from inferd.core.jobs import Form, Options, Payload
+from inferd.core.jobs import Form, Options
 from inferd.engine.cpu_meter import CpuMeter
 from inferd.engine.describing import describe_bundle
 from inferd.engine.model import ResidentModel, RunPlan
 from inferd.engine.results import to_binary, to_json, to_msgpack
 from inferd.engine.sessions import SessionRunner
-from inferd.ipc.messages import Done, ModelReport, Run
+from inferd.errors import DeviceError, InferenceError, Status
+from inferd.ipc.messages import ModelReport, Run, RunReport
 from inferd.protocol.replies import summarize
 from inferd.protocol.requests import Request, read_request
 from inferd.runtimes import memory
 from inferd.runtimes.base import Accelerator
 from inferd.tasks.base import Result
 from inferd.tasks.regions import merged
+from inferd.util.buffers import Payload
 
 log = logging.getLogger(__name__)
-Answered = tuple[Done, bytes]
+Answered = tuple[RunReport, bytes]
 _OK = Status.OK.value
 
 
@@ -176,7 +177,7 @@ class Engine:
         error.__traceback__ = error.__context__ = None  # their frames may hold views of the runtime's memory
         if status == Status.OUT_OF_MEMORY:
             memory.release()
-        return Done(str(status), sentence.encode(errors="replace").decode(), cpu_ms=self.cpu.read()), b""
+        return RunReport(str(status), sentence.encode(errors="replace").decode(), cpu_ms=self.cpu.read()), b""
 
     def _not_loaded(self, error: Exception) -> ModelReport:
         done, _ = self.failed(error)
@@ -185,7 +186,7 @@ class Engine:
     def _done(self, job: Run, result: Result, prepare_ms: float, infer_ms: float, grown_mb: float = 0.0) -> Answered:
         body = self._msgpack(result) if job.form is Form.MSGPACK else self._json(result)
         cpu_ms = self.cpu.charge(prepare_ms + infer_ms)
-        return Done(_OK, None, prepare_ms, infer_ms, cpu_ms, grown_mb, summarize(result)), body
+        return RunReport(_OK, None, prepare_ms, infer_ms, cpu_ms, grown_mb, summarize(result)), body
 
 
 def _grown_mb(before: int) -> float:

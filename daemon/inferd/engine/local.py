@@ -10,14 +10,14 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from inferd.core.bundles import Bundle, close_bundle, open_bundle
+from inferd.core.bundles import Bundle
 from inferd.core.devices import CPU
-from inferd.core.errors import InferenceError, bad_request, model_error
-from inferd.core.jobs import Form, Options, Outcome, Payload
+from inferd.core.jobs import Form, Options, Outcome
 from inferd.core.model_info import ModelInfo
-from inferd.core.spelling import suggestion
 from inferd.engine.describing import describe_bundle
 from inferd.engine.engine import Engine
+from inferd.errors import InferenceError, bad_request, model_error
+from inferd.files.bundles import close_bundle, open_bundle
 from inferd.ipc.messages import Open, Run
 from inferd.manifest.loader import default_state_dir
 from inferd.manifest.local import Accelerators, Limits
@@ -26,6 +26,8 @@ from inferd.protocol.frames import is_frame, is_image
 from inferd.protocol.routing import read_routing
 from inferd.protocol.values import encode_request, to_python
 from inferd.runtimes import open_accelerator
+from inferd.util.buffers import Payload
+from inferd.util.spelling import suggestion
 
 _LIMITS = Limits()
 _STREAM = 1  # the one session that a local model has

@@ -11,10 +11,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from inferd.core.bundles import Bundle
-from inferd.core.errors import InferenceError, bad_request, model_error, too_large
 from inferd.core.model_info import TensorInfo
 from inferd.engine import batches
 from inferd.engine.describing import Described, read_files, reference, same_steps
+from inferd.errors import InferenceError, bad_request, model_error, too_large
 from inferd.formats.description import Description, Tensor, from_tensors
 from inferd.inputs import Array
 from inferd.inputs.ports import View
@@ -103,7 +103,7 @@ class ResidentModel:
             self.submit(self.shared, inputs, None)
             blank = [values.copy() for values in self.collect(self.shared, None)]
         except InferenceError:
-            if not self.shared.executor.picky:
+            if not self.shared.executor.may_refuse_blanks:
                 raise
             ranks = [0] * len(self._file.outputs)
         else:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from inferd.core.errors import InferenceError, Status, bad_request
 from inferd.engine.model import ExecutorState, ResidentModel, RunPlan
+from inferd.errors import InferenceError, Status, bad_request
 from inferd.inputs import Array
 from inferd.inputs.spectra import FrameMemory
 from inferd.inputs.tensors import Conformed

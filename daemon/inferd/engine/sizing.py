@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 from msgspec.structs import replace
 
 from inferd.core.bundles import Bundle
-from inferd.core.errors import InferenceError, model_error
+from inferd.errors import InferenceError, model_error
 from inferd.formats.description import Description, Tensor
 from inferd.runtimes import RUNTIMES
 

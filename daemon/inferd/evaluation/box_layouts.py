@@ -10,10 +10,10 @@ import msgspec
 import yaml
 from msgspec import Struct
 
-from inferd.core.errors import SetupError, excerpt
-from inferd.core.folders import child, entries, input_files, walk
+from inferd.errors import SetupError, excerpt
 from inferd.evaluation.class_names import is_number
 from inferd.evaluation.dataset import HELD_OUT, Dataset, Example, TrueBox, read_text
+from inferd.util.folders import child, entries, input_files, walk
 
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 _LAYOUTS = "Give a folder with images/ and labels/, an Ultralytics data.yaml, or a COCO .json."

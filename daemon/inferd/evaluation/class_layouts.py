@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from inferd.core.errors import SetupError, excerpt
-from inferd.core.folders import child, entries, input_files
-from inferd.core.spelling import suggestion
+from inferd.errors import SetupError, excerpt
 from inferd.evaluation.class_names import ClassNames, folded
 from inferd.evaluation.dataset import HELD_OUT, Dataset, Example, read_text
+from inferd.util.folders import child, entries, input_files
+from inferd.util.spelling import suggestion
 
 NORMAL, ANOMALOUS = "normal", "anomalous"
 _CONDITIONS = dict.fromkeys((NORMAL, "good"), NORMAL) | dict.fromkeys((ANOMALOUS, "anomaly", "abnormal"), ANOMALOUS)

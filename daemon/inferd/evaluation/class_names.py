@@ -5,8 +5,8 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 
-from inferd.core.errors import excerpt
-from inferd.core.spelling import nearest
+from inferd.errors import excerpt
+from inferd.util.spelling import nearest
 
 _BACKGROUND = ("background", "unlabeled", "unlabelled")
 

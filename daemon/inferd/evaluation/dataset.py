@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from inferd.core.errors import SetupError
+from inferd.errors import SetupError
 
 Corners = tuple[float, float, float, float]  # left, top, right and bottom, in fractions of the picture
 MAX_LABEL_FILE_MB = 512

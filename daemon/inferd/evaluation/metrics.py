@@ -12,6 +12,7 @@ import numpy as np
 
 from inferd.evaluation.dataset import Corners, TrueBox
 from inferd.inputs import Array
+from inferd.util.boxes import area, iou, shared_area
 
 MIN_OVERLAP = 0.5
 _RECALL_STEPS = 100
@@ -58,12 +59,9 @@ def match_boxes(truths: Sequence[TrueBox], detections: Iterable[tuple[str, float
 
 
 def _overlap(box: Corners, truth: TrueBox) -> float:
-    other = truth.corners
-    width, height = (min(box[axis + 2], other[axis + 2]) - max(box[axis], other[axis]) for axis in (0, 1))
-    if width <= 0 or height <= 0:
-        return 0.0
-    own, theirs = ((right - left) * (bottom - top) for left, top, right, bottom in (box, other))
-    return width * height / (own if truth.crowd else own + theirs - width * height)
+    """A crowd holds a box by the share of that box which lies in it."""
+    shared = shared_area(box, truth.corners)
+    return shared and (shared / area(box) if truth.crowd else iou(box, truth.corners))
 
 
 def average_precisions(marks: Sequence[BoxMark], chosen: Array) -> dict[str, Array]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from inferd.core.errors import SetupError
+from inferd.errors import SetupError
 from inferd.evaluation import metrics
 from inferd.evaluation.class_layouts import ANOMALOUS, NORMAL
 from inferd.evaluation.class_names import ClassNames, short_label

@@ -15,7 +15,6 @@ import msgspec
 from msgspec import Struct
 
 from inferd.core.evidence_view import CollectedSample
-from inferd.core.futures import background, is_set_within, resolve
 from inferd.core.host import Host
 from inferd.core.jobs import Box, Form, Job, Options, Outcome
 from inferd.evidence.file import SAMPLE, Record, RecordFile
@@ -25,6 +24,7 @@ from inferd.ipc.confinement import without_secrets
 from inferd.ipc.process import ChildProcess
 from inferd.manifest.models import CollectSpec
 from inferd.protocol.replies import findings
+from inferd.util.futures import background, is_set_within, resolve
 
 log = logging.getLogger(__name__)
 _HOUR_S = 3600.0

@@ -12,7 +12,7 @@ def main() -> None:
     settle()
     connection = socket.socket(fileno=int(sys.argv[1]))
     confine()
-    from inferd.core.errors import InferenceError
+    from inferd.errors import InferenceError
     from inferd.evidence.messages import COMMANDS, Compared
     from inferd.evidence.thumbprints import alike, file_and_thumbprint
     from inferd.ipc.parent import ParentSocket

@@ -10,13 +10,13 @@ import msgspec
 import yaml
 from msgspec import Struct
 
-from inferd.core.durable import write_durably
-from inferd.core.errors import SetupError, excerpt
 from inferd.core.evidence_view import CollectedSample
 from inferd.core.jobs import Box
+from inferd.errors import SetupError, excerpt
+from inferd.manifest.values import NAME
 from inferd.protocol.replies import timestamp
 from inferd.protocol.routing import UNREADABLE
-from inferd.protocol.topics import NAME
+from inferd.util.durable import write_durably
 
 _SUFFIX = re.compile(r"\.[a-z]{3,7}")
 _UNFIT = re.compile(r'^[. ]|[. ]$|[\x00-\x1f/\\:*?"<>|]')  # for a folder's name, on any system

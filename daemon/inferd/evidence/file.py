@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from inferd.core.durable import rename_durably
+from inferd.util.durable import rename_durably
 
 VERSION = 1
 NAME, SET_ASIDE = "evidence.sqlite", "evidence.damaged"

@@ -3,14 +3,14 @@
 import asyncio
 import time
 
-from inferd.core.backoff import Backoff
-from inferd.core.futures import background, is_set_within
 from inferd.core.host import Host
 from inferd.evidence.file import Record
 from inferd.evidence.store import EvidenceStore
 from inferd.mqtt.connection import Connection, Delivery, Identity
 from inferd.mqtt.health import report_health
 from inferd.protocol.topics import node_root
+from inferd.util.backoff import Backoff
+from inferd.util.futures import background, is_set_within
 
 _DRAIN_AT_STOP_S = 2.0
 _PAUSE_S = 0.02  # between the pictures of a backlog: a broker's queue for a slow subscriber is not endless

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from inferd.core.futures import background, is_set_within
 from inferd.core.host import Host
 from inferd.evidence.file import EVIDENCE, NAME, SET_ASIDE, Record, RecordFile, is_damage, set_aside
+from inferd.util.futures import background, is_set_within
 
 T = TypeVar("T")
 _FAULTS = (sqlite3.Error, OSError)

@@ -7,15 +7,16 @@ import zlib
 
 import numpy as np
 
-from inferd.core.errors import InferenceError
-from inferd.core.jobs import Form, Payload
-from inferd.core.picture_files import picture_format, unwrapped
-from inferd.core.signals import read_wav
+from inferd.core.jobs import Form
+from inferd.errors import InferenceError
+from inferd.files.pictures import picture_format, unwrapped
+from inferd.files.signals import read_wav
 from inferd.inputs import Array
 from inferd.inputs.pictures import PictureInput
 from inferd.inputs.tensors import to_array
 from inferd.inputs.wav import Clip
 from inferd.protocol.requests import Npy, read_request
+from inferd.util.buffers import Payload
 
 _PICTURE, _SOUND, _NUMBERS, _BYTES = b"p", b"s", b"n", b"b"
 _SIDE, _CELL = 16, 8  # a picture's cells across, and the pixels across each

@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from inferd.core.errors import SetupError, excerpt
-from inferd.core.external_weights import read_whole
 from inferd.core.host import Workload
+from inferd.errors import SetupError, excerpt
+from inferd.files.onnx_weights import read_whole
 from inferd.fleet.release import File, Release
 from inferd.fleet.signing import Refused
 from inferd.fleet.sites import MOST_SITES_BYTES, Site, with_sites
@@ -20,8 +20,7 @@ from inferd.manifest.files import rewrite_files
 from inferd.manifest.models import ModelSpec
 from inferd.manifest.problems import Key
 from inferd.manifest.streams import StreamSpec, source_kind
-from inferd.manifest.values import as_written
-from inferd.protocol.topics import NAME
+from inferd.manifest.values import NAME, as_written
 
 Contents = dict[str, bytes]  # by SHA-256
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from inferd.core.errors import SetupError
+from inferd.errors import SetupError
 
 Keyring = dict[str, Ed25519PublicKey]  # by id
 _PRIVATE, _PUBLIC, _VERSION = "inferd-private-key-", "inferd-public-key-", "1"

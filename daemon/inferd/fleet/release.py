@@ -13,7 +13,7 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec import Meta
 
-from inferd.core.errors import SetupError, excerpt
+from inferd.errors import SetupError, excerpt
 from inferd.fleet.keys import Keyring
 from inferd.fleet.signing import MOST_BYTES, UNREADABLE, Purpose, Refused, Signed
 from inferd.manifest.document import Manifest

@@ -7,7 +7,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec import Struct
 
-from inferd.core.errors import excerpt
+from inferd.errors import excerpt
 from inferd.fleet.keys import Keyring, key_id
 
 FORMAT = 1

@@ -7,10 +7,10 @@ import urllib.request
 from collections.abc import AsyncGenerator, Callable
 from contextlib import closing
 
-from inferd.core.futures import resolve
 from inferd.fleet.release import CHUNK_BYTES, File, chunk_topic
 from inferd.manifest.local import MqttSpec
 from inferd.mqtt.connection import Connection, Message
+from inferd.util.futures import resolve
 
 Chunks = AsyncGenerator[bytes, None]
 OnDelay = Callable[[str, bool], None]  # what holds the transfer up, and whether that is a refusal

@@ -4,8 +4,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-from inferd.core.errors import excerpt, model_error
-from inferd.core.external_weights import ONNX_MAGIC, read_whole
+from inferd.errors import excerpt, model_error
+from inferd.files.onnx_weights import ONNX_MAGIC, read_whole
 from inferd.formats.description import Description
 
 

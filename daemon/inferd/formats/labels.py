@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from inferd.core.errors import excerpt, model_error
+from inferd.errors import excerpt, model_error
 from inferd.formats.description import Description
 from inferd.formats.ultralytics import PACKED_FILES, literal, yaml_names
 

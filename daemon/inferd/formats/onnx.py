@@ -5,9 +5,9 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from inferd.core.errors import InferenceError, excerpt, model_error
-from inferd.core.external_weights import with_weights
-from inferd.core.protobuf import DAMAGE, ProtoMessage
+from inferd.errors import InferenceError, excerpt, model_error
+from inferd.files.onnx_weights import with_weights
+from inferd.files.protobuf import DAMAGE, ProtoMessage
 from inferd.formats.description import Description, Tensor, real_span
 from inferd.formats.onnx_graph import DTYPES, OnnxGraph, OnnxNode
 from inferd.formats.ultralytics import from_properties

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from inferd.core.model_info import Quantization
-from inferd.core.protobuf import ProtoMessage
+from inferd.files.protobuf import ProtoMessage
 
 DTYPES = dict(
     enumerate(

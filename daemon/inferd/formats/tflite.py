@@ -8,8 +8,8 @@ from typing import Any
 from flatbuffers import flexbuffers
 from msgspec.structs import replace
 
-from inferd.core.errors import model_error
 from inferd.core.model_info import Quantization
+from inferd.errors import model_error
 from inferd.formats import describe as describe
 from inferd.formats import read_model as read_model
 from inferd.formats.description import (

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from inferd.core.errors import model_error
+from inferd.errors import model_error
 
 PACKED_FILES = ("metadata.json", "temp_meta.txt")
 _LARGEST = 4 << 20  # characters

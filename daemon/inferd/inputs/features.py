@@ -7,7 +7,7 @@ from operator import mul
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from inferd.core.errors import model_error
+from inferd.errors import model_error
 from inferd.formats.description import Tensor
 from inferd.inputs import Array
 from inferd.inputs.spectra import FrameMemory, FrontEnd

@@ -3,9 +3,9 @@
 import mmap
 import os
 
-from inferd.core.errors import InferenceError, Status
 from inferd.core.jobs import Frame
-from inferd.core.memory_file import open_shared
+from inferd.errors import InferenceError, Status
+from inferd.util.memory_file import open_shared
 
 
 def frame_planes(frame: Frame) -> memoryview:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from inferd.core.errors import InferenceError
 from inferd.core.model_info import TensorInfo
+from inferd.errors import InferenceError
 from inferd.inputs import Array
 from inferd.inputs.tensors import fitted_shape
 from inferd.protocol.bitmap import bitmap

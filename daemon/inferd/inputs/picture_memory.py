@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from inferd.core.errors import InferenceError, Status, too_large
-from inferd.core.free_memory import free_bytes
+from inferd.errors import InferenceError, Status, too_large
+from inferd.util.free_memory import free_bytes
 
 UNASKED_BYTES = 16 << 20  # a 1080p picture in any format. Asking would cost more than such a picture risks
 _RESERVE_BYTES = 32 << 20  # left for the run itself, and for everybody else

@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from inferd import _native
-from inferd.core.errors import bad_request, model_error, too_large
-from inferd.core.jobs import Box, Frame, Payload
-from inferd.core.picture_files import JPEG, unwrapped, why_no_picture
-from inferd.core.picture_files import picture_format as picture_format
+from inferd.core.jobs import Box, Frame
+from inferd.errors import bad_request, model_error, too_large
+from inferd.files.pictures import JPEG, unwrapped, why_no_picture
+from inferd.files.pictures import picture_format as picture_format
 from inferd.inputs import Array
 from inferd.inputs.frame_memory import frame_planes
 from inferd.inputs.picture_memory import UNASKED_BYTES, room_for
+from inferd.util.buffers import Payload
 
 # "corner" is a letterbox with the picture at top left, and "pad" is one that never enlarges it.
 Resize = Literal["stretch", "letterbox", "crop", "corner", "pad"]

@@ -11,8 +11,8 @@ import numpy as np
 from PIL import BmpImagePlugin, GifImagePlugin, Image, ImageFile, PngImagePlugin
 
 from inferd._native import PictureError, PictureTooLarge
-from inferd.core.jobs import Payload
 from inferd.inputs import Array
+from inferd.util.buffers import Payload
 
 # Going straight to a format's reader keeps strangers' bytes from Pillow's other decoders.
 _READERS: dict[str, type[ImageFile.ImageFile]] = {

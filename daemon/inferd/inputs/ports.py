@@ -6,13 +6,13 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from inferd.core.errors import bad_request, excerpt, model_error
 from inferd.core.model_info import Quantization, Signature, TensorInfo
-from inferd.core.spelling import suggestion
+from inferd.errors import bad_request, excerpt, model_error
 from inferd.formats.description import Description, SignatureDef, Tensor
 from inferd.inputs.tensors import DTYPES
 from inferd.manifest.models import ModelSpec, OutputSpec
 from inferd.protocol.requests import Given, Request
+from inferd.util.spelling import suggestion
 
 T = TypeVar("T")
 

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from inferd.core.errors import bad_request, excerpt
-from inferd.core.jobs import Payload
 from inferd.core.model_info import Quantization, TensorInfo
 from inferd.core.signals import Window
+from inferd.errors import bad_request, excerpt
 from inferd.inputs import Array
 from inferd.inputs.wav import window_values
 from inferd.protocol.requests import MAX_AXES, Given, Listed, Npy, Stored
+from inferd.util.buffers import Payload
 
 Shape = tuple[int, ...]
 

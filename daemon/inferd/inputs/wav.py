@@ -4,10 +4,10 @@ from functools import cache
 
 import numpy as np
 
-from inferd.core.errors import bad_request
-from inferd.core.jobs import Payload
 from inferd.core.signals import A_LAW, FLOAT, PCM, Encoding, Window
+from inferd.errors import bad_request
 from inferd.inputs import Array
+from inferd.util.buffers import Payload
 
 _LARGEST = 1e12  # whose power spectrum a float32 still holds
 _MARGIN = 256  # samples resampled beyond each end of a stretch, where the transform's ringing dies away

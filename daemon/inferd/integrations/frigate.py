@@ -3,15 +3,15 @@
 import asyncio
 import time
 
-from inferd.core.client_problem import ClientProblem
-from inferd.core.errors import InferenceError, Status, bad_request, too_large
-from inferd.core.extras import require_extra
-from inferd.core.futures import background, called_back
 from inferd.core.host import Host
 from inferd.core.jobs import Outcome
 from inferd.core.model_info import ModelInfo
+from inferd.errors import InferenceError, Status, bad_request, too_large
 from inferd.integrations import frigate_protocol as protocol
 from inferd.mqtt.connection import Connection
+from inferd.util.client_problem import ClientProblem
+from inferd.util.extras import require_extra
+from inferd.util.futures import background, called_back
 
 _DEADLINE_MS = 1000.0  # Frigate waits 200 ms unless told otherwise, and then sends a newer picture
 _READ_BYTES = 32 << 20  # libzmq hangs up on a larger message unseen, so one just over the node's limit is read
@@ -27,9 +27,9 @@ class FrigateDetector:
         assert host.manifest.frigate is not None
         self._host, self._model = host, host.manifest.frigate.model
         self._most_bytes = int(host.manifest.limits.max_payload_mb * 2**20)
-        self._fault = ClientProblem(host, "frigate_fault", degrades=True)
+        self._fault = ClientProblem(host.report, "frigate_fault", degrades=True)
         self._advice, self._late, self._stranger = (
-            ClientProblem(host, f"frigate_{kind}") for kind in ("advice", "late", "stranger")
+            ClientProblem(host.report, f"frigate_{kind}") for kind in ("advice", "late", "stranger")
         )
         self._socket = DetectorSocket(host.manifest.frigate, max(self._most_bytes, _READ_BYTES), self._refused)
         self._task: asyncio.Task[None] | None = None

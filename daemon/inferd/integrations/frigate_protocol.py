@@ -12,9 +12,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from inferd.core.errors import bad_request, excerpt
 from inferd.core.jobs import Form
 from inferd.core.model_info import ModelInfo
+from inferd.errors import bad_request, excerpt
 from inferd.protocol.bitmap import bitmap
 from inferd.protocol.routing import UNREADABLE
 

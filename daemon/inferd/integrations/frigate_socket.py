@@ -8,7 +8,7 @@ from pathlib import Path
 import zmq
 import zmq.asyncio
 
-from inferd.core.errors import SetupError
+from inferd.errors import SetupError
 from inferd.manifest.integrations import FrigateSpec, zmq_tcp_address
 
 _ZAP = "inproc://zeromq.zap.01"  # where libzmq asks about each peer, before it takes a message from it

@@ -12,13 +12,13 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from inferd.core.durable import write_durably
-from inferd.core.futures import background
 from inferd.core.host import Host
 from inferd.core.stream_view import StreamsView
 from inferd.integrations.entities import Entity, NodeDevice
 from inferd.manifest.streams import StreamSpec, source_kind
 from inferd.mqtt.connection import Connection, Delivery, Message
+from inferd.util.durable import write_durably
+from inferd.util.futures import background
 
 log = logging.getLogger(__name__)
 _STATUS = "homeassistant/status"

@@ -1,6 +1,6 @@
 """What the daemon and a worker say to each other over their socket pair.
 
-A message is two little-endian 32-bit lengths, a MessagePack head, and a body of plain bytes. The daemon starts a
+A message is two little-endian 32-bit lengths, a MessagePack header, and a body of plain bytes. The daemon starts a
 worker as `python -m inferd.worker FD` and sends `Open`. From then on the worker answers each `Open`, `Describe`,
 `Load` and `Run` once and in the order sent, so whatever is oldest unanswered is what a crash or a hang is blamed on.
 """
@@ -11,13 +11,13 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
-from inferd.core.buffers import Inbox
 from inferd.core.bundles import Bundle
 from inferd.core.devices import Device
 from inferd.core.jobs import Form, Options, Summary
 from inferd.core.model_info import ModelInfo
 from inferd.ipc.confinement import Confinement
 from inferd.manifest.local import Accelerators, Limits
+from inferd.util.buffers import Inbox
 
 
 class IpcMessage(Struct, array_like=True, gc=False):
@@ -58,7 +58,7 @@ class Run(IpcMessage, tag=5):
     options: Options | None = None
     session: int = 0  # a private executor, made on first use; 0 for none
     spare_cores: int = 0  # cores that nothing else wants just now
-    job: int = 0  # repeated in its `Done`
+    job: int = 0  # repeated in its `RunReport`
 
 
 class EndSession(IpcMessage, tag=6):
@@ -89,7 +89,7 @@ class ModelReport(IpcMessage, tag=13):
     private_mb: float = 0.0  # the part of `memory_mb` that no other process shares
 
 
-class Done(IpcMessage, tag=14):
+class RunReport(IpcMessage, tag=14):
     """The body is the result: one object, in MessagePack for `Form.MSGPACK` and otherwise in JSON."""
 
     status: str
@@ -103,7 +103,7 @@ class Done(IpcMessage, tag=14):
 
 
 Command = Open | Describe | Load | Unload | Run | EndSession
-Answer = Opened | Broken | ModelReport | Done
+Answer = Opened | Broken | ModelReport | RunReport
 COMMANDS, ANSWERS = msgspec.msgpack.Decoder(Command), msgspec.msgpack.Decoder(Answer)
 
 LENGTHS = struct.Struct("<II")
@@ -111,7 +111,7 @@ _encode = msgspec.msgpack.Encoder().encode
 M = TypeVar("M")
 
 
-def message_head(message: Struct, body_length: int = 0) -> bytes:
+def message_header(message: Struct, body_length: int = 0) -> bytes:
     """Everything of a message but its body."""
     encoded = _encode(message)
     return LENGTHS.pack(len(encoded), body_length) + encoded

@@ -8,7 +8,7 @@ from typing import Generic
 import msgspec
 
 from inferd.ipc.active_wait import ActiveWait
-from inferd.ipc.messages import IpcMessage, M, MessageReader, message_head
+from inferd.ipc.messages import IpcMessage, M, MessageReader, message_header
 
 
 class ParentSocket(Generic[M]):
@@ -44,11 +44,11 @@ class ParentSocket(Generic[M]):
 
     def defer(self, message: IpcMessage, body: bytes) -> None:
         """Keep a message back, to go out with the next `send`."""
-        self._deferred += message_head(message, len(body)), body
+        self._deferred += message_header(message, len(body)), body
 
     def send(self, message: IpcMessage, body: bytes = b"") -> None:
         with self._sending:
-            data = b"".join([*self._deferred, message_head(message, len(body)), body])
+            data = b"".join([*self._deferred, message_header(message, len(body)), body])
             self._deferred.clear()
             try:
                 self._socket.sendall(data)

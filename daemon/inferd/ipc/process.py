@@ -10,11 +10,11 @@ from typing import Generic
 
 import msgspec
 
-from inferd.core.jobs import Payload
-from inferd.core.memory_file import lend
-from inferd.core.outgoing import Outgoing
-from inferd.ipc.messages import IpcMessage, M, MessageReader, message_head
+from inferd.ipc.messages import IpcMessage, M, MessageReader, message_header
 from inferd.ipc.spawning import spawn
+from inferd.util.buffers import Payload
+from inferd.util.memory_file import lend
+from inferd.util.outgoing import Outgoing
 
 _REAP_PATIENCE_S = 0.25
 
@@ -77,7 +77,7 @@ class ChildProcess(Generic[M]):
 
     def send(self, message: IpcMessage, body: Payload = b"") -> None:
         if self.alive:
-            self._outgoing.write(message_head(message, len(body)), body)
+            self._outgoing.write(message_header(message, len(body)), body)
 
     def kill(self) -> None:
         if self.alive:

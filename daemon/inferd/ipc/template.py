@@ -16,8 +16,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from inferd.core.free_memory import release
 from inferd.ipc.child import settle
+from inferd.util.free_memory import release
 
 
 def _retitle(package: str) -> None:

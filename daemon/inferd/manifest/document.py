@@ -1,6 +1,9 @@
 """A whole manifest."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from msgspec.structs import replace
 
 from inferd.manifest.fleet import FleetSpec
 from inferd.manifest.integrations import FrigateSpec, HomeAssistantSpec, HttpSpec
@@ -33,3 +36,8 @@ class Manifest(Section, frozen=True, kw_only=True):
     models: Annotated[dict[Name, ModelSpec], about("The models, by name")] = {}
     streams: Annotated[dict[Name, StreamSpec], about("Sources watched by models, by name")] = {}
     nodes: Annotated[dict[Name, SiteSpec], about("Only in a release: each site's own values, by its node's name")] = {}
+
+
+def with_keys(manifest: Manifest, name: str, keys: Mapping[str, Any]) -> Manifest:
+    """A copy in which one model has these keys over its own."""
+    return replace(manifest, models=manifest.models | {name: replace(manifest.models[name], **keys)})

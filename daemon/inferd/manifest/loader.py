@@ -16,8 +16,7 @@ from inferd.manifest.rules import Rules, mqtt_faults
 from inferd.manifest.sites import for_site, read_sites, without_sites, written_by_site
 from inferd.manifest.streams import SOUND_SUFFIXES, VIDEO_SUFFIXES, source_kind
 from inferd.manifest.syntax import read_tree
-from inferd.manifest.values import as_name
-from inferd.protocol.topics import NAME
+from inferd.manifest.values import NAME, as_name
 
 _PICTURE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".webp")  # a video of one frame
 _FILE_SUFFIXES = VIDEO_SUFFIXES + SOUND_SUFFIXES + _PICTURE_SUFFIXES

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from inferd.core.errors import excerpt
+from inferd.errors import excerpt
 
 Key = tuple[str | int, ...]  # the way to a value: ("models", "objects", "checks", 0, "input")
 

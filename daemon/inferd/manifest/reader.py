@@ -15,10 +15,10 @@ from typing import Any
 from msgspec import inspect as types
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from inferd.core.spelling import nearest, suggestion
 from inferd.manifest.problems import Key, ManifestError, Problem, quoted
 from inferd.manifest.stream_rules import pixels_fault
 from inferd.manifest.values import PathKind
+from inferd.util.spelling import nearest, suggestion
 
 MAX_PROBLEMS = 100
 CREDENTIALS = "${CREDENTIALS_DIRECTORY}"

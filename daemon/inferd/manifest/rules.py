@@ -5,7 +5,6 @@ A wrong value has already been reported and left out, so a rule asks `written` b
 
 from collections.abc import Collection, Iterator
 
-from inferd.core.spelling import suggestion
 from inferd.manifest import addresses
 from inferd.manifest.device_kinds import DEVICE_KINDS
 from inferd.manifest.document import Manifest
@@ -16,6 +15,7 @@ from inferd.manifest.models import MODEL_KEYS, ModelSpec
 from inferd.manifest.problems import Key, quoted
 from inferd.manifest.stream_rules import source_faults, stream_faults
 from inferd.manifest.streams import StreamSpec
+from inferd.util.spelling import suggestion
 
 Faults = Iterator[tuple[Key, str]]
 _SCORED_0_TO_1 = (None, "classify", "detect", "pose", "segment")

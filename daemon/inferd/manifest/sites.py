@@ -10,11 +10,11 @@ from typing import TypeVar
 from msgspec.structs import replace
 from yaml import MappingNode, Mark, Node, ScalarNode
 
-from inferd.core.spelling import suggestion
 from inferd.manifest.document import Manifest, SiteSpec
 from inferd.manifest.problems import Key
 from inferd.manifest.reader import Reader, is_null
 from inferd.manifest.values import Name
+from inferd.util.spelling import suggestion
 
 T = TypeVar("T")
 _SECTIONS = ("models", "streams")

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from msgspec import NODEFAULT, Meta, Struct
 from msgspec.structs import FieldInfo, fields
 
-from inferd.protocol.topics import NAME
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")  # of a node, a model or a stream: one level of a topic
 
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -15,7 +15,7 @@ from typing import IO
 
 import msgspec
 
-from inferd.core.errors import InferenceError
+from inferd.errors import InferenceError
 from inferd.mqtt.packets import Message
 from inferd.protocol.routing import read_routing
 

@@ -12,17 +12,17 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from weakref import WeakValueDictionary
 
-from inferd.core.backoff import Backoff
-from inferd.core.futures import background, called_back, is_set_within, resolve
-from inferd.core.jobs import Payload
 from inferd.manifest.local import MqttSpec
 from inferd.mqtt.grants import Grants
 from inferd.mqtt.link import NO_QOS_1, NO_RETAIN, Identity, Link, LinkError, address
-from inferd.mqtt.packets import Message, encode_properties, publish_head
+from inferd.mqtt.packets import Message, encode_properties, publish_header
 from inferd.mqtt.publisher import Delivery, Publication, Publisher
 from inferd.mqtt.receipts import Receipts
 from inferd.mqtt.retained import RetainedState
 from inferd.protocol.topics import matches
+from inferd.util.backoff import Backoff
+from inferd.util.buffers import Payload
+from inferd.util.futures import background, called_back, is_set_within, resolve
 
 __all__ = ["Connection", "Delivery", "Identity", "Message"]
 log = logging.getLogger(__name__)
@@ -225,11 +225,11 @@ class Connection:
             delivery = Delivery.LOST
         else:
             retain = retain and link.grants.retain
-            head = publish_head(encoded, len(payload), 0, retain, properties if link.version_5 else b"")
-            if len(head) + len(payload) > link.grants.max_packet:
+            header = publish_header(encoded, len(payload), 0, retain, properties if link.version_5 else b"")
+            if len(header) + len(payload) > link.grants.max_packet:
                 delivery = Delivery.TOO_LARGE
             else:
-                link.outgoing.write(head, payload)
+                link.outgoing.write(header, payload)
                 delivery = Delivery.ACCEPTED
         return done(delivery) if done is not None else None
 

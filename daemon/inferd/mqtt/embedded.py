@@ -5,8 +5,8 @@ import logging
 from collections.abc import AsyncIterator
 from typing import Any
 
-from inferd.core.errors import SetupError
-from inferd.core.extras import require_extra
+from inferd.errors import SetupError
+from inferd.util.extras import require_extra
 
 
 @contextlib.asynccontextmanager

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from inferd.core.errors import Status, excerpt
 from inferd.core.host import Host
 from inferd.core.jobs import Outcome
+from inferd.errors import Status, excerpt
 from inferd.mqtt.backlog import Backlog
 from inferd.mqtt.connection import Connection, Identity, Message
 from inferd.mqtt.health import report_grants, report_health

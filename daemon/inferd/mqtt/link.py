@@ -13,7 +13,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -25,12 +24,14 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from inferd.core.futures import resolve
-from inferd.core.jobs import Payload
-from inferd.core.outgoing import Outgoing
+from inferd.errors import SetupError
 from inferd.manifest.local import MqttSpec
 from inferd.mqtt.grants import SESSION_EXPIRY_S, Grants, read_grants
 from inferd.mqtt.packets import DISCONNECT, LARGEST_PACKET, PINGRESP, PUBACK, MalformedError, Message, PacketReader
+from inferd.util.buffers import Payload
+from inferd.util.futures import resolve
+from inferd.util.outgoing import Outgoing
+from inferd.util.secret_file import read_secret
 
 _PORTS = {"mqtt": 1883, "embedded": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 NO_RETAIN, NO_QOS_1 = 0x9A, 0x9B  # why a broker may refuse a will
@@ -231,12 +232,14 @@ class Link:
         url = urlsplit(spec.url)
         try:
             if spec.username is not None:
-                password = spec.password_file and Path(spec.password_file).read_text("utf-8-sig").strip("\r\n")
+                password = spec.password_file and read_secret(spec.password_file, "mqtt.password_file")
                 client.username_pw_set(spec.username, password)
             if _scheme(spec) in ("mqtts", "wss"):
                 client.tls_set_context(_tls_context(spec))
+        except SetupError as error:
+            return LinkError(f"its credentials cannot be read: {str(error).rstrip('.')}")
         except (OSError, ValueError) as error:
-            return LinkError(f"its credentials cannot be read ({error}). Check `mqtt.password_file` and `mqtt.tls`")
+            return LinkError(f"its credentials cannot be read ({error}). Check `mqtt.tls`")
         client.ws_set_options(path=(url.path or "/mqtt") + (url.query and f"?{url.query}"))
         if identity.will is not None:
             client.will_set(identity.will[0], identity.will[1], identity.will_qos, identity.will[2])

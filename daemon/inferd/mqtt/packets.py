@@ -6,9 +6,9 @@ Here one read can bring many packets, a payload is copied once, and one past the
 
 from msgspec import Struct
 
-from inferd._mqtt import publish_head as publish_head
+from inferd._mqtt import publish_header as publish_header
 from inferd._mqtt import split_packets
-from inferd.core.buffers import Inbox
+from inferd.util.buffers import Inbox
 
 PUBACK, PINGRESP, DISCONNECT = 0x40, 0xD0, 0xE0
 LARGEST_PACKET = 268_435_455

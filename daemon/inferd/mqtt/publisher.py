@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from inferd.core.jobs import Payload
 from inferd.mqtt.link import Link
-from inferd.mqtt.packets import publish_head
+from inferd.mqtt.packets import publish_header
+from inferd.util.buffers import Payload
 
 _HANG_UPS = 8  # in a row, on one message, before the broker is blamed and not the link
 _SMALL_BYTES = 512  # no broker's limit is this low, so a hang-up on such a message is a refusal
@@ -131,17 +131,17 @@ class Publisher:
             again = publication.packet_id != 0
             packet_id = publication.packet_id = (publication.packet_id or link.take_id()) if grants.qos else 0
             properties = publication.properties if link.version_5 else b""
-            head = publish_head(
+            header = publish_header(
                 publication.topic, size, packet_id, publication.retain and grants.retain, properties, again
             )
-            if len(head) + size > grants.max_packet:
+            if len(header) + size > grants.max_packet:
                 link.ids_in_use.discard(packet_id)
                 self._finish(publication, Delivery.TOO_LARGE)
             elif packet_id:
                 self._in_flight[packet_id], self.probing = publication, suspect
-                link.outgoing.write(head, publication.payload)
+                link.outgoing.write(header, publication.payload)
             else:  # a broker without QoS 1 would hang up
-                link.outgoing.write(head, publication.payload)
+                link.outgoing.write(header, publication.payload)
                 self._finish(publication, Delivery.ACCEPTED)
 
     def _finish(self, publication: Publication, delivery: Delivery) -> None:

@@ -13,12 +13,12 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from inferd.core.backoff import Backoff
-from inferd.core.errors import Status, excerpt
 from inferd.core.host import Host
 from inferd.core.jobs import Outcome
+from inferd.errors import Status, excerpt
 from inferd.mqtt.connection import Connection, Delivery, Message
 from inferd.protocol.replies import encode_brief, reply_for
+from inferd.util.backoff import Backoff
 
 log = logging.getLogger(__name__)
 Fingerprint = tuple[int, str, bytes | None, int]

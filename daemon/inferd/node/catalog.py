@@ -9,20 +9,22 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from inferd.core.backoff import Backoff
-from inferd.core.bundles import Bundle, open_bundle
+from inferd.core.bundles import Bundle
 from inferd.core.devices import CPU
-from inferd.core.errors import InferenceError, Status
-from inferd.core.futures import called_back
 from inferd.core.host import Workload
-from inferd.core.jobs import Done, Form, Options, Outcome, Payload
+from inferd.core.jobs import Done, Form, Options, Outcome
 from inferd.core.model_info import ModelInfo
+from inferd.errors import InferenceError, Status
+from inferd.files.bundles import open_bundle
 from inferd.manifest.models import ModelSpec
 from inferd.node.loaded_model import LoadedModel, check_request
 from inferd.node.router import Route, Router
 from inferd.node.supervisor import Supervisor
 from inferd.protocol.chaining import head_fault, head_trial
 from inferd.protocol.replies import judge
+from inferd.util.backoff import Backoff
+from inferd.util.buffers import Payload
+from inferd.util.futures import called_back
 
 _BUSY = (Status.OVERLOADED, Status.DEADLINE_EXCEEDED, Status.UNAVAILABLE)  # no verdict on the model
 

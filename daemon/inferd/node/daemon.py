@@ -8,10 +8,8 @@ import signal
 from pathlib import Path
 from typing import Any
 
-from inferd.core.errors import SetupError
-from inferd.core.free_memory import release
-from inferd.core.futures import DIED, is_set_within, resolve
 from inferd.core.host import Workload
+from inferd.errors import SetupError
 from inferd.manifest.document import Manifest
 from inferd.mqtt.announcer import Announcer
 from inferd.mqtt.intake import Intake
@@ -21,6 +19,8 @@ from inferd.node.discovery import follow_devices, scan_devices
 from inferd.node.features import FEATURES
 from inferd.node.reload import reload
 from inferd.node.state import Node
+from inferd.util.free_memory import release
+from inferd.util.futures import DIED, is_set_within, resolve
 
 log = logging.getLogger(__name__)
 _DRAIN_S = 20.0

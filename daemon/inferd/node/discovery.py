@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from inferd import devices
 from inferd.core.devices import Device
-from inferd.core.futures import is_set_within
 from inferd.manifest.local import Accelerators
+from inferd.util.futures import is_set_within
 
 log = logging.getLogger(__name__)
 _RESCAN_S = 5.0

@@ -6,14 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from inferd.core.backoff import Backoff
 from inferd.core.bundles import Bundle
 from inferd.core.devices import CPU, Device
-from inferd.core.errors import Status
-from inferd.core.jobs import Form, Payload, Pin
+from inferd.core.jobs import Form, Pin
 from inferd.core.model_info import ModelInfo
+from inferd.errors import Status
 from inferd.ipc.messages import ModelReport
 from inferd.protocol.routing import read_routing
+from inferd.util.backoff import Backoff
+from inferd.util.buffers import Payload
 
 _LOAD_CRASHES = 3  # fewer could be somebody's `kill`, or the OOM killer's
 

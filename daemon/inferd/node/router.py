@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from inferd.core.errors import InferenceError, Status, excerpt
 from inferd.core.host import UNKNOWN_MODEL, Observer, Tap
-from inferd.core.jobs import Done, Form, Job, Options, Outcome, Payload, Pin, Urgency
+from inferd.core.jobs import Done, Form, Job, Options, Outcome, Pin, Urgency
 from inferd.core.model_info import ModelInfo
+from inferd.errors import InferenceError, Status, excerpt
 from inferd.manifest.local import Limits
 from inferd.manifest.models import ModelSpec
 from inferd.node.loaded_model import LoadedModel
@@ -22,6 +22,7 @@ from inferd.node.sessions import Sessions
 from inferd.node.supervisor import Supervisor
 from inferd.protocol.chaining import through_head, with_head
 from inferd.protocol.routing import PLAIN, read_routing
+from inferd.util.buffers import Payload
 
 log = logging.getLogger(__name__)
 _LIVE = Urgency.LIVE

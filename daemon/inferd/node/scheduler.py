@@ -14,8 +14,8 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from inferd.core.errors import Status
 from inferd.core.jobs import Job, Outcome, Urgency
+from inferd.errors import Status
 from inferd.node.queue import Flow, Queue
 from inferd.node.worker_state import WorkerExit, WorkerState
 

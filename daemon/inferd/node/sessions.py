@@ -5,12 +5,13 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from functools import partial
 
-from inferd.core.errors import InferenceError, Status, bad_request, excerpt
 from inferd.core.host import Requests
-from inferd.core.jobs import Done, Form, Outcome, Payload, Pin, Urgency
+from inferd.core.jobs import Done, Form, Outcome, Pin, Urgency
+from inferd.errors import InferenceError, Status, bad_request, excerpt
 from inferd.manifest.local import Limits
 from inferd.node.metrics import Tallies
 from inferd.protocol.routing import Routing
+from inferd.util.buffers import Payload
 
 _REMEMBERED_STEPS, _REMEMBERED_BYTES = 256, 1 << 20
 _NEVER_RAN = (Status.OVERLOADED, Status.DEADLINE_EXCEEDED, Status.UNAVAILABLE)

@@ -13,11 +13,11 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec.structs import replace
 
 from inferd import devices
-from inferd.core.bundles import Bundle, close_bundle
+from inferd.core.bundles import Bundle
 from inferd.core.devices import CPU, Device
-from inferd.core.errors import Status
-from inferd.core.free_memory import free_bytes
 from inferd.core.jobs import Job, Outcome, Pin, Urgency
+from inferd.errors import Status
+from inferd.files.bundles import close_bundle
 from inferd.ipc.messages import EndSession, ModelReport
 from inferd.manifest.document import Manifest
 from inferd.node.copies import REVIEW_S, Copies
@@ -26,6 +26,7 @@ from inferd.node.metrics import Tallies
 from inferd.node.scheduler import Scheduler
 from inferd.node.worker import Worker
 from inferd.node.worker_state import DOWN, RETIRED, WorkerExit, WorkerState
+from inferd.util.free_memory import free_bytes
 
 log = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from typing import Protocol
 
 from inferd.core.bundles import Bundle
 from inferd.core.devices import Device
-from inferd.core.errors import InferenceError
 from inferd.core.jobs import Form, Job, Outcome
+from inferd.errors import InferenceError
 from inferd.ipc import messages
 from inferd.ipc.active_wait import TINY_MS, ActiveWait
-from inferd.ipc.messages import Done, ModelReport
+from inferd.ipc.messages import ModelReport, RunReport
 from inferd.ipc.process import ChildProcess
 from inferd.manifest.document import Manifest
 from inferd.node import worker_rules
@@ -105,7 +105,7 @@ class Worker:
     def _received(self, answers: list[tuple[messages.Answer, memoryview]]) -> None:
         state, now, changed = self.state, self._loop.time(), False
         for answer, body in answers:
-            if type(answer) is Done and (job := state.answered(answer.job, now)):
+            if type(answer) is RunReport and (job := state.answered(answer.job, now)):
                 self._listener.job_ended(job, self._outcome(answer, body, job.form))
                 if answer.prepare_ms + answer.infer_ms < TINY_MS:
                     self._wait_actively(self._for_answer if state.jobs else self._for_request)
@@ -119,7 +119,7 @@ class Worker:
             elif isinstance(answer, ModelReport) and state.phase in (DESCRIBING, LOADING) and not state.jobs:
                 self._report = answer
                 self._next_check()
-            elif isinstance(answer, Done) and state.phase is CHECKING and not answer.job:
+            elif isinstance(answer, RunReport) and state.phase is CHECKING and not answer.job:
                 self._judge(self._outcome(answer, body, self._check_form))
             else:
                 self.stop("answered out of turn")
@@ -128,7 +128,7 @@ class Worker:
             self._set_timer()
         self._listener.worker_heard(changed)
 
-    def _outcome(self, done: Done, body: memoryview, form: Form) -> Outcome:
+    def _outcome(self, done: RunReport, body: memoryview, form: Form) -> Outcome:
         outcome = Outcome(done.status, done.error, bytes(body), form is Form.MSGPACK, self.state.device.id)
         outcome.prepare_ms, outcome.infer_ms, outcome.summary = done.prepare_ms, done.infer_ms, done.summary
         outcome.cpu_ms, outcome.memory_mb = done.cpu_ms, done.memory_mb

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from inferd import devices
-from inferd.core.backoff import Backoff
 from inferd.core.devices import CPU, Device
 from inferd.core.jobs import Job
 from inferd.ipc.process import describe_exit
+from inferd.util.backoff import Backoff
 
 RETIRED = "is no longer needed"
 _OPEN_S = 45.0  # a vendor's library may search 25 s for a missing device

@@ -2,7 +2,7 @@
 
 import struct
 
-from inferd.core.jobs import Payload
+from inferd.util.buffers import Payload
 
 _HEADER = struct.Struct("<2sI4xI IiiHH24x")
 

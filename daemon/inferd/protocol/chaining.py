@@ -8,9 +8,9 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from inferd.core.errors import Status
 from inferd.core.jobs import Done, Form, Options, Outcome
 from inferd.core.model_info import ModelInfo
+from inferd.errors import Status
 from inferd.manifest.models import ModelSpec
 
 _LIST_STARTS = frozenset(b"[\xdc\xdd" + bytes(range(0x90, 0xA0)))  # in JSON and in MessagePack

@@ -12,11 +12,13 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from inferd.core.errors import InferenceError, Status, bad_request, excerpt, too_large
-from inferd.core.jobs import Form, Frame, Options, Payload
-from inferd.core.signals import Window, is_wav
-from inferd.core.spelling import suggestion
+from inferd.core.jobs import Form, Frame, Options
+from inferd.core.signals import Window
+from inferd.errors import InferenceError, Status, bad_request, excerpt, too_large
+from inferd.files.signals import is_wav
 from inferd.protocol.routing import MSGPACK_MAPS, NPY, Routing
+from inferd.util.buffers import Payload
+from inferd.util.spelling import suggestion
 
 MAX_AXES = 8
 MAX_TENSORS = 256

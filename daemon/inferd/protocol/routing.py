@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
-from inferd.core.errors import bad_request
-from inferd.core.jobs import Form, Payload
+from inferd.core.jobs import Form
+from inferd.errors import bad_request
+from inferd.util.buffers import Payload
 
 _JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?[ \t\r\n]*([\[{])")
 MSGPACK_MAPS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])

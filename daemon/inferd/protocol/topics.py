@@ -1,9 +1,5 @@
 """The topic tree."""
 
-import re
-
-NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
-
 
 def node_root(prefix: str, node: str) -> str:
     return f"{prefix}/nodes/{node}"

@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from inferd.core.errors import InferenceError, Status, bad_request
 from inferd.core.jobs import Form
+from inferd.errors import InferenceError, Status, bad_request
 from inferd.protocol.routing import NPY, UNREADABLE, decode, read_routing
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from inferd.inputs import Array
+from inferd.util.boxes import iou
 
 Result = dict[str, Any]
 Share = tuple[float, float]
@@ -55,11 +56,7 @@ def _boxes(ours: Result, theirs: Result, threshold: float) -> Share:
 
 
 def _is_same_object(one: Result, other: Result) -> bool:
-    if one["class"] != other["class"]:
-        return False
-    boxes = np.array([one["box"], other["box"]])
-    both = (boxes[:, 2:].min(0) - boxes[:, :2].max(0)).clip(0).prod()
-    if both < _LEAST_OVERLAP * ((boxes[:, 2:] - boxes[:, :2]).prod(1).sum() - both):
+    if one["class"] != other["class"] or iou(one["box"], other["box"]) < _LEAST_OVERLAP:
         return False
     near, total = _points(one.get("keypoints", ()), other.get("keypoints", ()))
     return near >= total / 2

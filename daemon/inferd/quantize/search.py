@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from inferd.core.errors import InferenceError, SetupError
+from inferd.errors import InferenceError, SetupError
 from inferd.formats.description import Description
 from inferd.manifest.local import Limits
 from inferd.manifest.models import ModelSpec

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Self
 
-from inferd.core.bundles import close_bundle, open_bundle
 from inferd.core.devices import CPU
-from inferd.core.errors import InferenceError, Status, model_error
 from inferd.core.jobs import Outcome
 from inferd.engine.engine import Engine
+from inferd.errors import InferenceError, Status, model_error
+from inferd.files.bundles import close_bundle, open_bundle
 from inferd.inputs import Array
 from inferd.ipc.messages import Open, Run
 from inferd.manifest.local import Accelerators, Limits

@@ -32,7 +32,7 @@ class Executor:
 
     optimized = False  # it runs a rewrite of the file, with the same inputs and outputs
     proven = False  # set by the engine after the test run: a failure from then on may be the request's fault
-    picky = False  # the file does not say which inputs it accepts, so a test run on made-up ones may fail
+    may_refuse_blanks = False  # the file does not say which inputs it accepts, so its test run may fail
 
     @staticmethod
     def bare(source: BundledFile, file: Description) -> Callable[[], list[tuple[int, ...]]]:

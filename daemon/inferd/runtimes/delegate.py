@@ -3,7 +3,7 @@
 import ctypes
 from typing import Any
 
-from inferd.core.errors import DeviceError, model_error
+from inferd.errors import DeviceError, model_error
 from inferd.ipc.messages import Open
 from inferd.runtimes.litert import InterpreterAccelerator, InterpreterExecutor
 

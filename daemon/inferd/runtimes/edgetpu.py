@@ -7,8 +7,8 @@ takes a path, and gives the same delegate. Opening takes seconds, so one delegat
 import ctypes
 from pathlib import Path
 
-from inferd.core.errors import DeviceError, model_error
 from inferd.devices.device_lock import DeviceLock
+from inferd.errors import DeviceError, model_error
 from inferd.ipc.messages import Open
 from inferd.runtimes.litert import InterpreterAccelerator, InterpreterExecutor
 

@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 
 from inferd.core.bundles import Bundle, BundledFile
-from inferd.core.errors import DeviceError, InferenceError, bad_request, model_error
 from inferd.core.model_info import TensorInfo
 from inferd.devices import kneron
 from inferd.devices.device_lock import DeviceLock
+from inferd.errors import DeviceError, InferenceError, bad_request, model_error
 from inferd.formats.description import Description
 from inferd.ipc.messages import Open
 from inferd.manifest.models import Normalize

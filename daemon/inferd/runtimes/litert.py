@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from inferd.core.bundles import Bundle
-from inferd.core.errors import DeviceError, InferenceError, bad_request, model_error
+from inferd.errors import DeviceError, InferenceError, bad_request, model_error
 from inferd.formats.description import EDGETPU_OPERATOR, Description
 from inferd.ipc.messages import Open
 from inferd.protocol.requests import over_limit

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from inferd.core.bundles import Bundle, BundledFile
-from inferd.core.errors import model_error
+from inferd.errors import model_error
 from inferd.formats.description import POST_PROCESS_OPERATOR, Description
 from inferd.runtimes.base import Accelerator, Array
 from inferd.runtimes.litert import InterpreterExecutor, interpreter_module

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from inferd.core.free_memory import release as release
+from inferd.util.free_memory import release as release
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 

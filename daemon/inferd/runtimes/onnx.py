@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from inferd.core.bundles import Bundle, BundledFile
-from inferd.core.errors import InferenceError, SetupError, bad_request, model_error
-from inferd.core.extras import require_extra
+from inferd.errors import InferenceError, SetupError, bad_request, model_error
 from inferd.formats.description import Description, Tensor
 from inferd.formats.optimize.onnx import respell
 from inferd.inputs.tensors import DTYPES
@@ -20,6 +19,7 @@ from inferd.protocol.requests import over_limit
 from inferd.runtimes import memory
 from inferd.runtimes.base import Accelerator, Array
 from inferd.runtimes.threaded import ThreadedExecutor
+from inferd.util.extras import require_extra
 
 # Operators whose output size can follow from a value.
 _GROWING = frozenset(
@@ -81,7 +81,7 @@ class OnnxExecutor(ThreadedExecutor):
         self._usual = [tensor.shape for tensor in file.inputs]
         self._converts = any(tensor.keys or tensor.dtype == "string" for tensor in file.outputs)
         counts = any(tensor.dtype in ("int32", "int64") for tensor in file.inputs)
-        self.picky = not pictures and (counts or any(set(tensor.dynamic) - {0} for tensor in file.inputs))
+        self.may_refuse_blanks = not pictures and (counts or any(set(tensor.dynamic) - {0} for tensor in file.inputs))
         self._delicate = not pictures and (counts or bool(file.operator_names & _GROWING))
         self._session: Any = None
         self.optimized = owner.on_host and pictures and bundle.spec.optimize and file.quantized

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from inferd.core.bundles import Bundle
-from inferd.core.errors import DeviceError, InferenceError, model_error
-from inferd.core.protobuf import encode
+from inferd.errors import DeviceError, InferenceError, model_error
+from inferd.files.protobuf import encode
 from inferd.formats.description import Description
 from inferd.ipc.messages import Open
 from inferd.runtimes.base import Accelerator, Executor

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
 
-from inferd.core.errors import InferenceError
+from inferd.errors import InferenceError
 from inferd.runtimes.base import Accelerator, Array, Executor
 from inferd.runtimes.thread_tuner import ThreadTuner
 

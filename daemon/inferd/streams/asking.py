@@ -7,13 +7,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from inferd.core.errors import Status
-from inferd.core.futures import called_back
 from inferd.core.host import Requests
 from inferd.core.jobs import Box, Options, Outcome, Pin
+from inferd.errors import Status
 from inferd.streams.feeds.feed import Sample
 from inferd.streams.findings import label_of
 from inferd.streams.plan import Plan
+from inferd.util.futures import called_back
 
 _FRESH_MS = 1000.0
 

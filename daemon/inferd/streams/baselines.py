@@ -11,8 +11,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from inferd.core.durable import write_durably
-from inferd.core.futures import background, is_set_within
+from inferd.util.durable import write_durably
+from inferd.util.futures import background, is_set_within
 
 log = logging.getLogger(__name__)
 LEAST_SCORES = 10

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from inferd._tracking import overlaps
 from inferd.core.jobs import Box
-from inferd.streams.tracking.geometry import area
 from inferd.streams.tracking.track import Sighting
+from inferd.util.boxes import area
 
 _BETTER = 1.3  # times as good, before a picture is worth encoding
 _MARGIN = 0.3  # of an object's size: a box that ends nearer to the edge may hold only a part

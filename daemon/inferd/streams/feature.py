@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from inferd.core.errors import excerpt
 from inferd.core.evidence_view import Evidence
 from inferd.core.host import Host
 from inferd.core.model_info import ModelInfo
+from inferd.errors import excerpt
 from inferd.manifest.streams import StreamSpec
 from inferd.mqtt.connection import Connection, Message
 from inferd.protocol.topics import node_root

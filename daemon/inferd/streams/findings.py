@@ -7,8 +7,9 @@ from typing import Any
 from inferd._tracking import overlaps
 from inferd.core.jobs import Box
 from inferd.manifest.streams import Polygon
-from inferd.streams.tracking.geometry import area, clipped, contains, foot
+from inferd.streams.tracking.geometry import clipped, contains, foot
 from inferd.streams.tracking.track import Sighting
+from inferd.util.boxes import area
 
 ANOMALY = "anomaly"
 FOUND = {"detect": "detections", "classify": "classes"}

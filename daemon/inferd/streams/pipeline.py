@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from inferd.core.errors import Status
-from inferd.core.futures import background, is_set_within
 from inferd.core.host import Requests
 from inferd.core.jobs import Form, Outcome
 from inferd.core.stream_view import Counters, Still
+from inferd.errors import Status
 from inferd.streams.baselines import BaselineStore
 from inferd.streams.best import BestPictures, EvidenceFile
 from inferd.streams.feeds.feed import Drawing, Feed, Sample
@@ -24,6 +23,7 @@ from inferd.streams.scores import Scores
 from inferd.streams.store import StreamStore
 from inferd.streams.tracking.track import Change, Sighting
 from inferd.streams.tracking.tracker import Tracker
+from inferd.util.futures import background, is_set_within
 
 log = logging.getLogger(__name__)
 TRUST_S = 1.5  # the silence after which one picture is proof enough

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from inferd.core.errors import SetupError
+from inferd.capture.watched import Watched
 from inferd.core.jobs import Options
 from inferd.core.model_info import ModelInfo
-from inferd.core.spelling import suggestion
-from inferd.core.watched import Watched
+from inferd.errors import SetupError
 from inferd.manifest.models import ModelSpec
 from inferd.manifest.problems import quoted
 from inferd.manifest.streams import SourceSpec, StreamSpec
@@ -16,8 +15,10 @@ from inferd.streams.feeds.windows import Windowing, windowing_for
 from inferd.streams.findings import ANOMALY, FOUND, Filters
 from inferd.streams.regions import AUTO_RUNS
 from inferd.streams.scores import Scoring, scoring_for
-from inferd.streams.tracking.geometry import WHOLE, area
+from inferd.streams.tracking.geometry import WHOLE
 from inferd.streams.tracking.places import TrackRules
+from inferd.util.boxes import area
+from inferd.util.spelling import suggestion
 
 _USUAL_RESULTS = 20  # a detector's
 _SPARE_RESULTS = 200  # asked for besides, so that boxes which the filters drop crowd out none that count

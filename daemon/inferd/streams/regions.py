@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from inferd._tracking import overlaps
 from inferd.core.appearance import Motion
 from inferd.core.jobs import Box
-from inferd.streams.tracking.geometry import area, centre, clipped
+from inferd.streams.tracking.geometry import centre, clipped
+from inferd.util.boxes import area
 
 AUTO_RUNS = 4
 MUCH_LARGER = 1.75  # than the model's input

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from inferd.core.errors import SetupError
 from inferd.core.jobs import Options
 from inferd.core.model_info import ModelInfo
+from inferd.errors import SetupError
 from inferd.manifest.features import recipe_of
 from inferd.manifest.models import ModelSpec
 from inferd.manifest.streams import StreamSpec

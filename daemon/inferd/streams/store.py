@@ -8,8 +8,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from inferd.core.durable import write_durably
-from inferd.core.futures import background, is_set_within
+from inferd.util.durable import write_durably
+from inferd.util.futures import background, is_set_within
 
 Totals = dict[str, dict[str, dict[Literal["in", "out"], int]]]  # by line, then by label
 DAMAGED = "streams.json as found"  # the key of a problem that is over by the time it is told

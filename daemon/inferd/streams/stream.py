@@ -7,10 +7,9 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from inferd.core.errors import SetupError
-from inferd.core.extras import require_extra
 from inferd.core.host import Host
 from inferd.core.stream_view import Counters, Still
+from inferd.errors import SetupError
 from inferd.manifest.streams import SourceSpec, StreamSpec, source_kind
 from inferd.mqtt.connection import Connection, Message
 from inferd.streams.feeds.senders import QUIET_S, Sender
@@ -18,6 +17,7 @@ from inferd.streams.feeds.sources import Sources
 from inferd.streams.feeds.subscriptions import sender_of
 from inferd.streams.pipeline import InView, Pipeline, Services, idle_state
 from inferd.streams.plan import Plan, make_plan
+from inferd.util.extras import require_extra
 
 MOST_SENDERS = 64
 _LONGEST_SENDER, _MOST_LEVELS = 256, 16  # a broker hangs up on a `state` topic that is too deep

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from inferd.core.errors import bad_request, model_error
+from inferd.errors import bad_request, model_error
 from inferd.inputs import Array
 from inferd.inputs.tensors import dequantize
 from inferd.protocol.requests import Request

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from inferd.core.errors import bad_request, model_error, too_large
 from inferd.core.model_info import Quantization
-from inferd.core.signals import SignalInput, Window, read_wav
+from inferd.core.signals import SignalInput, Window
+from inferd.errors import bad_request, model_error, too_large
+from inferd.files.signals import read_wav
 from inferd.formats.description import Tensor
 from inferd.inputs import Array
 from inferd.inputs.features import FeatureInput

@@ -17,8 +17,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from inferd.core.bundles import Bundle
-from inferd.core.errors import bad_request
 from inferd.core.model_info import TensorInfo
+from inferd.errors import bad_request
 from inferd.formats.description import Description, Tensor
 from inferd.inputs import Array
 from inferd.manifest.local import Limits

@@ -4,7 +4,7 @@ A task is chosen on evidence: the file's metadata, the operator behind an output
 A model that shows none is served as `tensors`, unless it plainly could be one of two things, and then we ask.
 """
 
-from inferd.core.errors import InferenceError, model_error
+from inferd.errors import InferenceError, model_error
 from inferd.formats.labels import packed_labels
 from inferd.tasks.base import ModelContext
 from inferd.tasks.classify import holds_probabilities, score_output

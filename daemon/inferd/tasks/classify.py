@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from inferd import _native
-from inferd.core.errors import model_error
+from inferd.errors import model_error
 from inferd.formats.description import Tensor
 from inferd.inputs import Array
 from inferd.inputs.pictures import Geometry

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from inferd.core.errors import InferenceError, model_error
+from inferd.errors import InferenceError, model_error
 from inferd.inputs import Array
 from inferd.inputs.pictures import Geometry
 from inferd.manifest.models import ModelSpec

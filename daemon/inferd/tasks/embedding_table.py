@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from inferd import _native
-from inferd.core.errors import bad_request, model_error, too_large
 from inferd.core.model_info import TensorInfo
+from inferd.errors import bad_request, model_error, too_large
 from inferd.inputs import Array
 from inferd.inputs.ports import own_tensors
 from inferd.inputs.tensors import cast, to_array

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from inferd import _native
-from inferd.core.errors import bad_request, too_large
 from inferd.core.model_info import TensorInfo
+from inferd.errors import bad_request, too_large
 from inferd.inputs import Array
 from inferd.inputs.ports import own_tensors
 from inferd.inputs.tensors import cast, to_array

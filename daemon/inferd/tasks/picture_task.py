@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inferd.core.errors import InferenceError, model_error
 from inferd.core.jobs import Frame
+from inferd.errors import InferenceError, model_error
 from inferd.formats.description import Tensor
 from inferd.inputs import Array
 from inferd.inputs.pictures import Geometry, PictureInput

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inferd.core.errors import model_error
+from inferd.errors import model_error
 from inferd.formats.description import Tensor, real_span
 from inferd.inputs.pictures import Resize
 from inferd.manifest.models import ModelSpec

@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Sequence
 
-from inferd.core.errors import InferenceError, Status, excerpt, model_error
 from inferd.core.jobs import Options
-from inferd.core.spelling import nearest
+from inferd.errors import InferenceError, Status, excerpt, model_error
 from inferd.formats.labels import MAX_CLASSES, Labels, Reading, fit_labels, listed_labels, packed_labels, parse_labels
 from inferd.formats.tflite import read_model
 from inferd.tasks.base import ModelContext
+from inferd.util.spelling import nearest
 
 # Threshold, IoU, sigma, most results (0 for all), and a byte a class that is zero to leave it out: as `_native` takes.
 Selection = tuple[float, float, float, int, bytes | None]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from inferd.core.errors import bad_request
+from inferd.errors import bad_request
 from inferd.inputs import Array
 from inferd.inputs.ports import Port, PortMap
 from inferd.inputs.tensors import DTYPES, dequantize, quantize

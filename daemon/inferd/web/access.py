@@ -11,22 +11,19 @@ import hashlib
 import hmac
 import re
 from http import HTTPStatus
-from pathlib import Path
 
 from aiohttp import hdrs, web
 
-from inferd.core.errors import SetupError, Status
+from inferd.errors import SetupError, Status
 from inferd.manifest.addresses import is_loopback, split_url
+from inferd.util.secret_file import read_secret
 from inferd.web.responses import HttpError
 
 _TOKEN = re.compile(r"[!-~]([ -~]{0,1022}[!-~])?")  # what a header carries unchanged
 
 
 def read_token(path: str) -> str:
-    try:
-        token = Path(path).read_text("utf-8-sig", "replace").strip()
-    except OSError as error:
-        raise SetupError(f"cannot read {path}: {error.strerror}. Check `http.token_file`.") from None
+    token = read_secret(path, "http.token_file").strip()
     if not _TOKEN.fullmatch(token):
         raise SetupError(
             f"{path} must hold one line of 1 to 1024 ASCII characters, saved as UTF-8. "

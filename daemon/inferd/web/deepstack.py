@@ -15,12 +15,12 @@ from urllib.parse import parse_qsl
 from aiohttp import BodyPartReader, web
 
 from inferd import __version__
-from inferd.core.client_problem import ClientProblem
-from inferd.core.errors import Status, excerpt
-from inferd.core.futures import called_back
 from inferd.core.host import Host
 from inferd.core.jobs import Form, Options, Outcome
 from inferd.core.model_info import ModelInfo
+from inferd.errors import Status, excerpt
+from inferd.util.client_problem import ClientProblem
+from inferd.util.futures import called_back
 from inferd.web.access import Access, unauthorized
 from inferd.web.limits import BodyTooLarge, Upload, Uploads
 from inferd.web.responses import HttpError, json_response, require_models
@@ -77,7 +77,7 @@ def predictions(result: dict[str, Any], coco_names: bool) -> list[dict[str, Any]
 class DeepStack:
     def __init__(self, host: Host, access: Access, uploads: Uploads) -> None:
         self._host, self._access, self._uploads = host, access, uploads
-        self._locked_out = ClientProblem(host, "deepstack_token")
+        self._locked_out = ClientProblem(host.report, "deepstack_token")
 
     def routes(self) -> list[web.RouteDef]:
         return [

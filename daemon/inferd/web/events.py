@@ -7,10 +7,10 @@ from http import HTTPStatus
 import msgspec
 from aiohttp import web
 
-from inferd.core.errors import Status, excerpt
 from inferd.core.evidence_view import Evidence
 from inferd.core.host import Host
-from inferd.core.spelling import suggestion
+from inferd.errors import Status, excerpt
+from inferd.util.spelling import suggestion
 from inferd.web.responses import HttpError, json_response
 
 _KEYS = ("stream", "label", "since", "until", "before", "limit")

@@ -1,8 +1,8 @@
 """The daemon's way into the HTTP server, which needs the `http` extra."""
 
-from inferd.core.extras import require_extra
 from inferd.core.host import Feature, Host
 from inferd.mqtt.connection import Connection
+from inferd.util.extras import require_extra
 
 
 def create(host: Host, control: Connection) -> Feature:

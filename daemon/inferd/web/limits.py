@@ -14,7 +14,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from inferd.core.errors import Status
+from inferd.errors import Status
 from inferd.manifest.local import Limits
 from inferd.web.responses import HttpError
 

@@ -5,8 +5,8 @@ from http import HTTPStatus
 import msgspec
 from aiohttp import web
 
-from inferd.core.errors import Status
 from inferd.core.host import Host
+from inferd.errors import Status
 
 CODES: dict[str, HTTPStatus] = {
     Status.OK: HTTPStatus.OK,

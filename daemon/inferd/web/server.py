@@ -8,13 +8,13 @@ from http import HTTPStatus
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
-from inferd.core.errors import SetupError, Status
-from inferd.core.futures import called_back
 from inferd.core.host import Host
 from inferd.core.jobs import Outcome
+from inferd.errors import SetupError, Status
 from inferd.manifest.addresses import listen_address
 from inferd.mqtt.connection import Connection
 from inferd.protocol.replies import encode_brief, encode_reply, envelope
+from inferd.util.futures import called_back
 from inferd.web import deepstack
 from inferd.web.access import Access, read_token, unauthorized
 from inferd.web.events import EventRoutes

@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from inferd.core.memory_file import borrow_through
 from inferd.ipc.child import settle
 from inferd.ipc.confinement import Confinement, confine
+from inferd.util.memory_file import borrow_through
 
 
 def _confine(rules: Confinement) -> list[str]:
@@ -25,7 +25,7 @@ def _confine(rules: Confinement) -> list[str]:
 def main() -> NoReturn:
     settle()
     gc.disable()  # imports make many objects and no garbage
-    from inferd.core.errors import DeviceError
+    from inferd.errors import DeviceError
     from inferd.ipc.messages import COMMANDS, Broken, Open, Opened
     from inferd.ipc.parent import ParentSocket
     from inferd.runtimes import import_paths, open_accelerator

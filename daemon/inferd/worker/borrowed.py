@@ -6,10 +6,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from inferd.core.bundles import Bundle
-from inferd.core.errors import Status
-from inferd.core.memory_file import open_shared
 from inferd.engine.engine import Engine
+from inferd.errors import Status
 from inferd.ipc.messages import ModelReport
+from inferd.util.memory_file import open_shared
 
 
 class BorrowedFiles:

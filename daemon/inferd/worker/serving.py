@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from inferd.engine.engine import Engine, Prepared
 from inferd.ipc.active_wait import TINY_MS
-from inferd.ipc.messages import Command, Describe, Done, EndSession, Load, Run, Unload
+from inferd.ipc.messages import Command, Describe, EndSession, Load, Run, RunReport, Unload
 from inferd.ipc.parent import ParentSocket
 from inferd.runtimes.base import Accelerator
 from inferd.worker.borrowed import BorrowedFiles
@@ -31,7 +31,7 @@ def serve(daemon: ParentSocket[Command], engine: Engine) -> None:
     if engine.accelerator.on_host:
         _serve_on_host(daemon, engine)
     else:
-        _Pipeline(daemon, engine).serve()
+        _DeviceLoop(daemon, engine).serve()
 
 
 def _obey(daemon: ParentSocket[Command], engine: Engine, files: BorrowedFiles, order: Command) -> None:
@@ -72,7 +72,7 @@ def _serve_on_host(daemon: ParentSocket[Command], engine: Engine) -> None:
         engine.accelerator.idle()
 
 
-class _Pipeline:
+class _DeviceLoop:
     """A thread reads orders and hands runs to the preparers. This one alone touches the device, and answers."""
 
     def __init__(self, daemon: ParentSocket[Command], engine: Engine) -> None:
@@ -139,6 +139,6 @@ class _Pipeline:
         self._drain()
         self._answer(order, *self._engine.failed(error))
 
-    def _answer(self, order: Run, done: Done, result: bytes) -> None:
+    def _answer(self, order: Run, done: RunReport, result: bytes) -> None:
         done.job = order.job
         self._daemon.send(done, result)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from inferd.core.errors import SetupError
 from inferd.core.model_info import ModelInfo
+from inferd.errors import SetupError
 from inferd.manifest.models import ModelSpec
 from inferd.manifest.streams import StreamSpec
 from inferd.streams.baselines import Baseline, Learnt

@@ -8,11 +8,12 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from inferd.core.errors import SetupError
 from inferd.core.jobs import Form
 from inferd.core.model_info import ModelInfo, TensorInfo
-from inferd.core.signals import FLOAT, MU_LAW, Encoding, SignalInput, wav_file, window_file
+from inferd.core.signals import FLOAT, MU_LAW, Encoding, SignalInput
 from inferd.core.stream_view import Counters
+from inferd.errors import SetupError
+from inferd.files.signals import wav_file, window_file
 from inferd.inputs.tensors import to_array
 from inferd.manifest.streams import StreamSpec
 from inferd.protocol.requests import read_request

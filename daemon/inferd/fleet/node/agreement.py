@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from inferd.util.boxes import iou
+
 Result = Mapping[str, Any]
 _SAME_BOX = 0.5  # IoU
 _MARGIN = 0.1  # of score above the threshold, within which two good detectors differ by chance
@@ -63,8 +65,8 @@ def _boxes(old: Sequence[Result], new: Sequence[Result], threshold: float) -> Ag
     """The share of all boxes that have a partner. One without counts for less, the nearer it is to the threshold."""
     lost, extra, matched = [], list(new), 0
     for box in old:
-        partner = max((b for b in extra if _same(box, b)), key=lambda b: _iou(box, b), default=None)
-        if partner is not None and _iou(box, partner) >= _SAME_BOX:
+        partner = max((b for b in extra if _same(box, b)), key=lambda b: iou(box["box"], b["box"]), default=None)
+        if partner is not None and iou(box["box"], partner["box"]) >= _SAME_BOX:
             extra.remove(partner)
             matched += 2 * (max(box["score"] or 0, partner["score"] or 0) >= threshold)
         else:
@@ -73,17 +75,10 @@ def _boxes(old: Sequence[Result], new: Sequence[Result], threshold: float) -> Ag
     if not unmatched:
         return Agreement(1) if matched else None
     if lost:
-        difference = _became(lost[0], next((b for b in extra if _iou(lost[0], b) >= _SAME_BOX), None))
+        difference = _became(lost[0], next((b for b in extra if iou(lost[0]["box"], b["box"]) >= _SAME_BOX), None))
     else:
         difference = _became(None, extra[0])
     return Agreement(matched / (matched + unmatched), difference)
-
-
-def _iou(first: Result, second: Result) -> float:
-    a, b = first["box"], second["box"]
-    shared = max(min(a[2], b[2]) - max(a[0], b[0]), 0) * max(min(a[3], b[3]) - max(a[1], b[1]), 0)
-    either = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared
-    return float(shared / either) if either > 0 else float(a == b)
 
 
 def _segments(old: Result, new: Result) -> Agreement | None:
@@ -91,7 +86,7 @@ def _segments(old: Result, new: Result) -> Agreement | None:
     before, after = ([item for item in result["segments"] if item["class"]] for result in (old, new))
     if not (total := sum(item["fraction"] for item in (*before, *after))):
         return None
-    pairs = [(a, b) for a in before for b in after if _same(a, b) and _iou(a, b) >= _SAME_BOX]
+    pairs = [(a, b) for a in before for b in after if _same(a, b) and iou(a["box"], b["box"]) >= _SAME_BOX]
     share = min(2 * sum(min(a["fraction"], b["fraction"]) for a, b in pairs) / total, 1)
     return Agreement(share, f"the area of {_name((before or after)[0])}" if share < 1 - _SAME_VALUES else None)
 

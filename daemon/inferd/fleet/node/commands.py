@@ -8,16 +8,16 @@ from typing import Any
 
 import msgspec
 
-from inferd.core.errors import excerpt
 from inferd.core.evidence_view import Evidence
 from inferd.core.host import Host
-from inferd.core.spelling import suggestion
 from inferd.core.stream_view import StreamsView, StreamView
+from inferd.errors import excerpt
 from inferd.fleet.commands import COMMAND, PART_BYTES, STALE, AnswerPart, NodeCommand, answer_topic, command_topic
 from inferd.fleet.keys import Keyring
 from inferd.fleet.signing import UNREADABLE, Refused
 from inferd.manifest.addresses import split_url
 from inferd.mqtt.connection import Connection, Delivery, Message
+from inferd.util.spelling import suggestion
 
 log = logging.getLogger(__name__)
 _MASK = "***"

@@ -11,9 +11,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from inferd.core.errors import SetupError
-from inferd.core.futures import background
 from inferd.core.host import Feature, Host
+from inferd.errors import SetupError
 from inferd.fleet.keys import Keyring, keyring, read_public
 from inferd.fleet.node.commands import Commands
 from inferd.fleet.node.ledger import Candidate, SeenOrder
@@ -24,6 +23,7 @@ from inferd.fleet.report import READS, Report
 from inferd.fleet.signing import Refused
 from inferd.mqtt.connection import Connection, Message
 from inferd.protocol.replies import timestamp
+from inferd.util.futures import background
 
 _PROGRESS_EVERY_S = 2.0
 _RENEW_EVERY_S = 60.0  # the report's time and nonce

@@ -12,13 +12,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from inferd.core.errors import Status
-from inferd.core.futures import called_back
 from inferd.core.host import Host
 from inferd.core.jobs import Outcome
+from inferd.errors import Status
 from inferd.fleet.node.blank import blank_request
 from inferd.fleet.node.kept_streams import KeptStreams
 from inferd.fleet.node.lifecycle import End, PhaseError, Wakeup
+from inferd.util.futures import called_back
 
 FAULTS = (Status.MODEL_ERROR, Status.OUT_OF_MEMORY, Status.WORKER_FAILED)
 _CHECK_EVERY_S = 10.0

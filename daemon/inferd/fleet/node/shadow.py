@@ -12,17 +12,17 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from inferd.core.errors import Status
-from inferd.core.futures import called_back
 from inferd.core.host import Host, Staged, Workload
 from inferd.core.jobs import Form, Frame, Job, Options, Outcome
-from inferd.core.memory_file import memory_file
+from inferd.errors import Status
 from inferd.fleet.node.agreement import Agreement, compare
 from inferd.fleet.node.lifecycle import End, PhaseError, Wakeup
 from inferd.fleet.node.probation import by_model
 from inferd.fleet.node.shadow_tally import ModelTally, Pacer
 from inferd.fleet.report import ShadowFigures
 from inferd.manifest.models import ModelSpec
+from inferd.util.futures import called_back
+from inferd.util.memory_file import memory_file
 
 _MOST_HELD_BYTES = 24 << 20
 _MOST_HELD_FRAMES = 2  # the next few would be much the same, and each costs a copy

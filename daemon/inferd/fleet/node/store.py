@@ -13,11 +13,11 @@ from typing import TypeVar
 
 import msgspec
 
-from inferd.core.durable import rename_durably, write_durably
-from inferd.core.errors import SetupError
+from inferd.errors import SetupError
 from inferd.fleet.node.ledger import FORMAT, Ledger
 from inferd.fleet.release import CHUNK_BYTES, File
 from inferd.fleet.signing import UNREADABLE
+from inferd.util.durable import rename_durably, write_durably
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

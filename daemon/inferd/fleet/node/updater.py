@@ -8,7 +8,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from inferd.core.backoff import Backoff
 from inferd.core.host import Host, Staged, Workload
 from inferd.fleet.content import file_url, unpack
 from inferd.fleet.node.kept_streams import KeptStreams
@@ -22,6 +21,7 @@ from inferd.fleet.signing import Refused
 from inferd.fleet.sites import at_site, read_sites, sites_file
 from inferd.fleet.transfer import FetchError, from_broker, from_https
 from inferd.mqtt.connection import Connection
+from inferd.util.backoff import Backoff
 
 log = logging.getLogger(__name__)
 _SPARE_BYTES = 1 << 20  # left free for the ledger and the outbox

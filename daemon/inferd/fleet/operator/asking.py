@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from inferd.core.errors import SetupError
+from inferd.errors import SetupError
 from inferd.fleet.commands import COMMAND, STALE, AnswerPart, NodeCommand, answer_topic, command_topic
 from inferd.fleet.operator.roster import Roster, connected
 from inferd.fleet.signing import UNREADABLE

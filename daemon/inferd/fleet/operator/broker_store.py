@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
 
-from inferd.core.errors import SetupError
-from inferd.core.jobs import Payload
+from inferd.errors import SetupError
 from inferd.fleet.content import Contents
 from inferd.fleet.release import Blob, File, chunk_topic, claimed, order_topic, split
 from inferd.fleet.transfer import QUIET_S, round_trip
 from inferd.manifest.local import MqttSpec
 from inferd.mqtt.connection import Connection, Delivery, Message
+from inferd.util.buffers import Payload
 
 _IN_FLIGHT = 4
 _READ_AT_ONCE = 8

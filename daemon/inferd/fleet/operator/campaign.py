@@ -14,7 +14,7 @@ from typing import Protocol
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
-from inferd.core.errors import SetupError
+from inferd.errors import SetupError
 from inferd.fleet.content import Contents
 from inferd.fleet.keys import Keyring, key_id, keyring
 from inferd.fleet.operator import fit
@@ -28,9 +28,9 @@ from inferd.fleet.operator.roster import Member, Roster, connected
 from inferd.fleet.release import Blob, Order, Release, claimed, is_node, seal, unseal
 from inferd.fleet.signing import Refused
 from inferd.manifest.local import MqttSpec
+from inferd.manifest.values import NAME
 from inferd.mqtt.connection import Connection
 from inferd.protocol.replies import timestamp
-from inferd.protocol.topics import NAME
 
 Planner = Callable[[TargetState], Order]
 # It is given the one node that is the target, if it is one, the running release, and a way to say something.

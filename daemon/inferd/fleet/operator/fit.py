@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from inferd.core.errors import SetupError
-from inferd.core.spelling import suggestion
+from inferd.errors import SetupError
 from inferd.fleet.operator.changes import ReleaseWithSites, some
 from inferd.fleet.operator.roster import Member
 from inferd.fleet.release import Release
 from inferd.fleet.sites import sites_file
 from inferd.manifest.streams import source_kind
-from inferd.protocol.topics import NAME
+from inferd.manifest.values import NAME
+from inferd.util.spelling import suggestion
 
 # All that inferd 0.1 knows, whose nodes report no `reads`. These lists never change.
 _FIRST_KEYS = {

@@ -6,11 +6,11 @@ import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
-from inferd.core.durable import write_durably
 from inferd.fleet.release import order_topic
 from inferd.manifest.document import Manifest
 from inferd.manifest.streams import source_kind
 from inferd.protocol.topics import client_status, node_root, pool_root
+from inferd.util.durable import write_durably
 
 PASSWORDS, ACL = "passwords", "inferd.acl"
 _ROUNDS = 101  # as mosquitto_passwd. The passwords are random, so more would only slow the broker

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
-from inferd.core.errors import SetupError
+from inferd.errors import SetupError
 from inferd.fleet.operator.history import PastRelease, with_order
 from inferd.fleet.operator.roster import Member
 from inferd.fleet.release import MOST_ORDER_BYTES, Order, Release, is_node

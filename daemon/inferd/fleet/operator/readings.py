@@ -8,8 +8,9 @@ from typing import Any
 import msgspec
 
 from inferd.fleet.signing import UNREADABLE
+from inferd.manifest.values import NAME
 from inferd.mqtt.connection import Connection, Message
-from inferd.protocol.topics import NAME, node_root
+from inferd.protocol.topics import node_root
 
 _FIELDS = {"info": "info", "metrics": "metrics", "release/status": "release"}  # by topic
 

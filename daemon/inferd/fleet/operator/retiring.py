@@ -1,6 +1,6 @@
 """Clearing all that the broker retains of one node."""
 
-from inferd.core.errors import SetupError
+from inferd.errors import SetupError
 from inferd.fleet.operator.broker_store import BrokerStore
 from inferd.fleet.operator.history import history_topic
 from inferd.fleet.operator.roster import Roster, connected

@@ -5,7 +5,7 @@ import urllib.error
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 
-from inferd.core.errors import SetupError
+from inferd.errors import SetupError
 from inferd.fleet.content import Contents, file_url
 from inferd.fleet.keys import Keyring
 from inferd.fleet.operator import planning
@@ -18,7 +18,7 @@ from inferd.fleet.signing import Refused
 from inferd.fleet.sites import read_sites, sites_file
 from inferd.fleet.transfer import HTTP_ERRORS, FetchError, from_https, open_https
 from inferd.manifest.local import MqttSpec
-from inferd.protocol.topics import NAME
+from inferd.manifest.values import NAME
 
 
 class ReleaseReader:

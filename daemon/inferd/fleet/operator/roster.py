@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from inferd.core.errors import SetupError, excerpt
+from inferd.errors import SetupError, excerpt
 from inferd.fleet.report import Report, read_report
 from inferd.fleet.transfer import QUIET_S, round_trip
 from inferd.manifest.local import MqttSpec
+from inferd.manifest.values import NAME
 from inferd.mqtt.connection import Connection, Identity
 from inferd.mqtt.survey import Survey
-from inferd.protocol.topics import NAME, node_root
+from inferd.protocol.topics import node_root
 
 _TOPICS = ("status", "info", "release/status")
 _BATCH = 14  # nodes: with three topics each and the standing ones, within AWS IoT's 50 subscriptions

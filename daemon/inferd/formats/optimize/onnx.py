@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from inferd.core.model_info import Quantization
-from inferd.core.protobuf import ProtoMessage, encode
+from inferd.files.protobuf import ProtoMessage, encode
 from inferd.formats.onnx_graph import DTYPES, OnnxGraph, OnnxNode
 
 _QUANTIZE, _DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"

@@ -9,7 +9,7 @@ from inferd.formats.description import POST_PROCESS_OPERATOR
 from inferd.formats.optimize import trial
 from inferd.formats.optimize.artifact import Verdict, pack
 from inferd.formats.optimize.graph import Declined, read, write
-from inferd.formats.optimize.heads import cut_head
+from inferd.formats.optimize.pruning import cut_tail
 from inferd.formats.optimize.signed import to_int8
 from inferd.formats.optimize.simplify import convert_by_table, join_depthwise, pair_pixels, pool_by_mean
 
@@ -31,7 +31,7 @@ def _rewritten(model: bytes) -> tuple[Verdict, bytes]:
         raise Declined("it has custom operators")
     passes = [step.__name__ for step in _PASSES if step(graph)]
     graph = graph.part(graph.inputs, graph.outputs)
-    main, head = cut_head(graph)
+    main, head = cut_tail(graph)
     if convert_by_table(main):  # last, since the other passes know a conversion as one operator
         passes.append(convert_by_table.__name__)
     if not passes and not head:
@@ -48,7 +48,7 @@ def _rewritten(model: bytes) -> tuple[Verdict, bytes]:
         raise Declined(f"the runtime refuses its rewrite: {error}") from None
     if speedup < _MARGIN:
         raise Declined(f"its rewrite runs at {speedup:.2f} times its speed on this CPU, which is not worth it")
-    passes += [cut_head.__name__] * bool(head)
+    passes += [cut_tail.__name__] * bool(head)
     return Verdict(passes=passes, speedup=speedup, outputs=main.outputs, head=head), rewritten
 
 

@@ -47,7 +47,7 @@ def _cached_or_made(source: BundledFile, entry: Path | None) -> tuple[bytes, Ver
         verdict = Verdict(declined="the rewrite did not finish")
         return pack(verdict), verdict
     if entry and len(artifact) <= MAX_BYTES:
-        from inferd.core.durable import write_durably
+        from inferd.util.durable import write_durably
 
         try:
             entry.parent.mkdir(parents=True, exist_ok=True)

@@ -14,10 +14,10 @@ from collections.abc import Callable
 
 from inferd.capture.messages import Play, Playing, Stopped
 from inferd.capture.pacing import LONGEST_REST_S, patience_of
-from inferd.core.backoff import Backoff
-from inferd.core.futures import background
 from inferd.manifest.streams import SourceSpec, source_kind
 from inferd.streams.feeds.process import CaptureProcess
+from inferd.util.backoff import Backoff
+from inferd.util.futures import background
 
 _STEADY_S = 10.0  # a source that has played this long has worked
 _UNTOLD_S = 0.5  # frames that follow a sign of life this closely bring none of their own

@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 
 from inferd.capture.messages import Delivered, DescribeBoxes, Forget, SurveyScene, Want
+from inferd.capture.watched import Watched
 from inferd.core.appearance import Appearance, Motion
 from inferd.core.jobs import Box, Form, Frame
 from inferd.core.stream_view import Counters
-from inferd.core.watched import Watched
 from inferd.manifest.streams import Polygon, StreamSpec
 from inferd.streams.feeds.camera import Camera
 from inferd.streams.feeds.feed import Drawing, Feed, Sample

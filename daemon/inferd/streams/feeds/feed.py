@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from inferd.core.appearance import Appearance, Motion
-from inferd.core.jobs import Box, Form, Payload
+from inferd.core.jobs import Box, Form
 from inferd.manifest.streams import Polygon
+from inferd.util.buffers import Payload
 
 Drawing = asyncio.Future[bytes | None]  # a JPEG, unless drawing failed
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
+from inferd.capture.watched import Watched
 from inferd.core.appearance import Appearance, Motion
-from inferd.core.errors import InferenceError, bad_request
 from inferd.core.jobs import Box, Form
-from inferd.core.picture_files import picture_format, unwrapped
 from inferd.core.stream_view import Counters
-from inferd.core.watched import Watched
+from inferd.errors import InferenceError, bad_request
+from inferd.files.pictures import picture_format, unwrapped
 from inferd.manifest.streams import Polygon, StreamSpec
 from inferd.protocol.routing import UNREADABLE, decode, read_routing
 from inferd.streams.feeds.feed import Drawing, Sample

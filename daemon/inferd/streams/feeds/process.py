@@ -23,13 +23,13 @@ from inferd.capture.messages import (
     Stopped,
     SurveyScene,
 )
+from inferd.capture.watched import Watched
 from inferd.core.appearance import Appearance, Motion
-from inferd.core.futures import resolve
 from inferd.core.jobs import Box, Frame
-from inferd.core.watched import Watched
 from inferd.ipc.process import ChildProcess, describe_exit
 from inferd.manifest.streams import Polygon
 from inferd.streams.feeds.feed import Drawing
+from inferd.util.futures import resolve
 
 log = logging.getLogger(__name__)
 tickets = itertools.count(1)  # taps and drawings share one series, since answers are matched by it

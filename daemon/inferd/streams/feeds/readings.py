@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from inferd.core.errors import excerpt
 from inferd.core.signals import FLOAT, Encoding
+from inferd.errors import excerpt
 from inferd.streams.feeds.signals import Parsed, Signal
 from inferd.streams.feeds.windows import Windowing
 

@@ -6,8 +6,8 @@ import time
 from abc import abstractmethod
 
 from inferd.capture.pacing import RateLimit
-from inferd.core.errors import InferenceError
 from inferd.core.stream_view import Counters
+from inferd.errors import InferenceError
 from inferd.manifest.streams import StreamSpec
 from inferd.protocol.routing import read_routing
 from inferd.streams.feeds.feed import Feed, Sample

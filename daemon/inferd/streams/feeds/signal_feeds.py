@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterable, Iterator
 
 from inferd.core.jobs import Form
-from inferd.core.signals import window_file
 from inferd.core.stream_view import Counters
+from inferd.files.signals import window_file
 from inferd.streams.feeds.camera import Camera
 from inferd.streams.feeds.feed import Sample
 from inferd.streams.feeds.readings import Readings

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from inferd.core.errors import InferenceError
-from inferd.core.jobs import Payload
-from inferd.core.signals import PCM, Encoding, Window, is_wav, read_wav
+from inferd.core.signals import PCM, Encoding, Window
+from inferd.errors import InferenceError
+from inferd.files.signals import is_wav, read_wav
 from inferd.streams.feeds.windows import Windowing, Windows
+from inferd.util.buffers import Payload
 
 _MOST_BYTES_A_SECOND = 192_000 * 8 * 4
 

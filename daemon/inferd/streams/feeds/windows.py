@@ -5,11 +5,11 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from inferd.core.errors import SetupError
-from inferd.core.jobs import Payload
 from inferd.core.model_info import ModelInfo
 from inferd.core.signals import SignalInput
+from inferd.errors import SetupError
 from inferd.manifest.streams import StreamSpec
+from inferd.util.buffers import Payload
 
 PATIENCE_S = 1.0  # a window that has waited this long gives way to a newer one
 LONGEST_BURST_S = 15.0  # a signal that comes faster than it was made may wait this much longer

@@ -7,8 +7,8 @@ import sqlite3
 import zlib
 from pathlib import Path
 
-from inferd.core.durable import rename_durably
 from inferd.streams.outbox.policy import OutboxEntry, Transaction, TransactionResult
+from inferd.util.durable import rename_durably
 
 VERSION = 1
 NAME, SET_ASIDE = "outbox.sqlite", "outbox.damaged"

@@ -11,11 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from inferd.core.backoff import Backoff
-from inferd.core.futures import background
 from inferd.mqtt.connection import Connection, Delivery
 from inferd.streams.outbox.file import NAME, SET_ASIDE, DamagedError, OutboxFile, is_damage, set_aside
 from inferd.streams.outbox.policy import OutboxEntry, OutboxPolicy
+from inferd.util.backoff import Backoff
+from inferd.util.futures import background
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -10,10 +10,6 @@ WHOLE: Box = 0.0, 0.0, 1.0, 1.0
 _INSET = 1e-6
 
 
-def area(box: Box) -> float:
-    return max(box[2] - box[0], 0.0) * max(box[3] - box[1], 0.0)
-
-
 def centre(box: Box) -> Point:
     return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
 

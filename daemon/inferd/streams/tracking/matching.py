@@ -39,7 +39,7 @@ def match(tracks: Sequence[Track], sightings: Sequence[Sighting], doubted_before
     if _NOWHERE in boxes:
         by_label = {one.label: column for column, one in enumerate(sightings) if one.box is None}
         for row, track in enumerate(tracks):
-            found = None if track.course else by_label.pop(track.label, None)
+            found = None if track.trajectory else by_label.pop(track.label, None)
             if found is not None and (track.number or sightings[found].strong):
                 matches[row] = found
     return matches
@@ -70,29 +70,32 @@ def _prefer_strong(
 
 def _surroundings(track: Track) -> Box:
     """A box that any sighting of the track must touch."""
-    if (course := track.course) is None:
+    if (trajectory := track.trajectory) is None:
         return _NOWHERE
-    reach = 0.0 if track.dormant else min(_REACH * math.sqrt(course.doubt), _FARTHEST) * course.size
-    across, down = max(reach - course.width / 4, course.width / 2), max(reach - course.height / 4, course.height / 2)
-    return course.x - across, course.y - down, course.x + across, course.y + down
+    reach = 0.0 if track.dormant else min(_REACH * math.sqrt(trajectory.doubt), _FARTHEST) * trajectory.size
+    across, down = (
+        max(reach - trajectory.width / 4, trajectory.width / 2),
+        max(reach - trajectory.height / 4, trajectory.height / 2),
+    )
+    return trajectory.x - across, trajectory.y - down, trajectory.x + across, trajectory.y + down
 
 
 def _gain(track: Track, sighting: Sighting, box: Box) -> float:
-    course = track.course
-    assert course is not None
+    trajectory = track.trajectory
+    assert trajectory is not None
     left, top, right, bottom = box
-    width, height, doubt = right - left, bottom - top, course.doubt
-    off_x, off_y = (left + right) / 2 - course.x, (top + bottom) / 2 - course.y
-    across = min((width + course.width) / 2 - abs(off_x), width, course.width)
-    down = min((height + course.height) / 2 - abs(off_y), height, course.height)
+    width, height, doubt = right - left, bottom - top, trajectory.doubt
+    off_x, off_y = (left + right) / 2 - trajectory.x, (top + bottom) / 2 - trajectory.y
+    across = min((width + trajectory.width) / 2 - abs(off_x), width, trajectory.width)
+    down = min((height + trajectory.height) / 2 - abs(off_y), height, trajectory.height)
     shared = across * down if across > 0 and down > 0 else 0.0
-    overlap = shared / (width * height + course.width * course.height - shared)
+    overlap = shared / (width * height + trajectory.width * trajectory.height - shared)
     if track.dormant:
         return overlap * 2 * _BASE if overlap > 0.5 and sighting.blends_in and sighting.label == track.label else 0.0
     if track.at_edge and track.misses > 1 and overlap < _HELD:
         return 0.0  # it may well have gone, and this be the next to come in
-    distance = (off_x * off_x + off_y * off_y) / (course.size * course.size * doubt)
-    resized = math.log(height / course.height) ** 2 + math.log(width / course.width) ** 2 / 3
+    distance = (off_x * off_x + off_y * off_y) / (trajectory.size * trajectory.size * doubt)
+    resized = math.log(height / trajectory.height) ** 2 + math.log(width / trajectory.width) ** 2 / 3
     gain = _BASE - math.log(doubt) - 3.5 * math.log1p(distance / 5) - _RESIZED * resized
     if sighting.appearance and track.colours:
         gain += _COLOURS * (likeness(track.colours, sighting.appearance.colours) - _ALIKE)

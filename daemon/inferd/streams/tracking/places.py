@@ -21,7 +21,7 @@ class TrackRules:
 
 def note_places(track: Track, rules: TrackRules, now: float) -> None:
     """The track has just been seen."""
-    if (box := track.sighting.box) is None or track.course is None:
+    if (box := track.sighting.box) is None or track.trajectory is None:
         return
     point = foot(box)
     for zone, polygon in rules.zones.items():
@@ -38,7 +38,7 @@ def note_places(track: Track, rules: TrackRules, now: float) -> None:
                 stay.clear_since = None
             elif stay.clear_since is None:
                 stay.clear_since = now
-    point = foot(track.course.box) if rules.lines else point  # which one odd box cannot throw across a line
+    point = foot(track.trajectory.box) if rules.lines else point  # which one odd box cannot throw across a line
     for line, (start, end) in rules.lines.items():
         offset, along = beside(start, end, point)
         if (side := track.sides.get(line)) is None:
@@ -87,10 +87,10 @@ def _is_past(ends: tuple[Point, Point], box: Box, inwards: bool) -> bool:
 def crossings(track: Track, rules: TrackRules, walked_out: bool = False) -> Iterator[Change]:
     """A crossing counts once the track is well past the line, or has gone out of the picture beyond it."""
     for line, side in track.sides.items():
-        if (side.offset > 0) == side.counted or track.course is None:
+        if (side.offset > 0) == side.counted or track.trajectory is None:
             continue
-        # The course alone would overshoot when someone stops on the line.
-        ends, boxes = rules.lines[line], (track.course.box, track.sighting.box or track.course.box)
+        # The trajectory alone would overshoot when someone stops on the line.
+        ends, boxes = rules.lines[line], (track.trajectory.box, track.sighting.box or track.trajectory.box)
         if walked_out or all(_is_past(ends, box, side.offset > 0) for box in boxes):
             side.counted = not side.counted
             if side.through:

@@ -10,8 +10,8 @@ from msgspec import Struct
 from inferd._tracking import blend
 from inferd.core.appearance import Appearance
 from inferd.core.jobs import Box
-from inferd.streams.tracking.course import Course
 from inferd.streams.tracking.geometry import Point, foot
+from inferd.streams.tracking.trajectory import Trajectory
 
 Reason = Literal["gone", "source_lost", "stopped"]
 STANDS_OUT = 0.15  # of a box that is foreground
@@ -80,7 +80,7 @@ class Track:
     def __init__(self, sighting: Sighting, now: float) -> None:
         self.number = 0
         self.label, self.sighting = sighting.label, sighting
-        self.course = Course(sighting.box, now) if sighting.box else None
+        self.trajectory = Trajectory(sighting.box, now) if sighting.box else None
         self.colours = sighting.appearance.colours if sighting.appearance else None
         self.since = self.seen_at = now
         self.firm_at = now  # of its last sighting that had its label and was not faint
@@ -123,11 +123,14 @@ class Track:
             self.since = now if self.dormant else self.since
         if not sighting.faint and sighting.label == self.label:
             self.firm_at = now
-        if (box := sighting.box) and self.course and (spot := self._spot):
-            course = self.course
-            course.correct(box)
+        if (box := sighting.box) and self.trajectory and (spot := self._spot):
+            trajectory = self.trajectory
+            trajectory.correct(box)
             self.trail.append(foot(box))
-            if abs(spot[0] + spot[2] - 2 * course.x) + abs(spot[1] + spot[3] - 2 * course.y) > course.size / 2:
+            if (
+                abs(spot[0] + spot[2] - 2 * trajectory.x) + abs(spot[1] + spot[3] - 2 * trajectory.y)
+                > trajectory.size / 2
+            ):
                 self._spot, self._spot_since = box, now
         if (appearance := sighting.appearance) and (alone or self.colours is None):
             share = _MEMORY if self.number else 0.5

@@ -15,10 +15,11 @@ from collections.abc import Iterator, Sequence
 from inferd._tracking import overlaps
 from inferd.core.jobs import Box
 from inferd.streams.tracking import places
-from inferd.streams.tracking.geometry import Point, area, clearance, clipped
+from inferd.streams.tracking.geometry import Point, clearance, clipped
 from inferd.streams.tracking.matching import match
 from inferd.streams.tracking.places import TrackRules
 from inferd.streams.tracking.track import Change, Reason, Sighting, Track
+from inferd.util.boxes import area
 
 MOST_TRACKS = 1024
 DOUBTFUL_PROOF_S = 1.5  # for what may be a second box on a known object, or another name for it
@@ -62,7 +63,7 @@ class Tracker:
     def expected(self, now: float) -> list[tuple[Box, bool]]:
         """Where each object should be in the frame of that time, and whether the model has lately been sure of it."""
         self._advance(now)
-        return [(track.course.box, track.sure) for track in self._tracks if track.course and not track.dormant]
+        return [(track.trajectory.box, track.sure) for track in self._tracks if track.trajectory and not track.dormant]
 
     def see(self, sightings: Sequence[Sighting], now: float) -> list[Change]:
         """Take in a frame's sightings, best first, and fill in the `track` of each."""
@@ -98,8 +99,8 @@ class Tracker:
             if track.number and not track.misses:
                 track.seen_at = now
                 track.firm_at = track.firm_at if track.sighting.faint else now
-                if track.course:
-                    track.course.halt(now)
+                if track.trajectory:
+                    track.trajectory.halt(now)
                 for stay in track.stays.values():
                     stay.seen_at = stay.seen_at if stay.outside else now
         return self._review(now, trusting=False)
@@ -131,10 +132,10 @@ class Tracker:
 
     def _advance(self, now: float) -> None:
         for track in self._tracks:
-            if course := track.course:
+            if trajectory := track.trajectory:
                 if track.dormant or (track.parked and (track.misses or now - track.seen_at > _LONGEST_FRAME_S)):
-                    course.halt(now)
-                course.advance(now)
+                    trajectory.halt(now)
+                trajectory.advance(now)
 
     def _review(self, now: float, trusting: bool) -> list[Change]:
         rules, doubtful = self._rules, self._doubtful()
@@ -170,12 +171,12 @@ class Tracker:
         return unseen_s >= self._rules.leave_after_s or self._walked_out(track)
 
     def _walked_out(self, track: Track) -> bool:
-        """It was last seen near a side, and its course has since taken most of it beyond."""
-        course, last, view = track.course, track.sighting.box, self._rules.view
-        if course is None or last is None or track.misses < 2 or track.unseen_s < _WALKED_OUT_S:
+        """It was last seen near a side, and its trajectory has since taken most of it beyond."""
+        trajectory, last, view = track.trajectory, track.sighting.box, self._rules.view
+        if trajectory is None or last is None or track.misses < 2 or track.unseen_s < _WALKED_OUT_S:
             return False
-        near = clearance(last, view) < course.size * (0.25 + course.speed * _WALKED_OUT_S)
-        return near and area(clipped(course.box, view)) < 0.6 * course.width * course.height
+        near = clearance(last, view) < trajectory.size * (0.25 + trajectory.speed * _WALKED_OUT_S)
+        return near and area(clipped(trajectory.box, view)) < 0.6 * trajectory.width * trajectory.height
 
     def _doubtful(self) -> set[Track]:
         """The candidates that lie on an object that has entered."""

@@ -4,13 +4,13 @@ A family is known by the file's metadata first, then by its graph, and by its sh
 the metadata fits none, nothing is guessed: the entry must name its `decoder`.
 """
 
-from inferd.core.errors import excerpt, model_error
-from inferd.core.spelling import suggestion
+from inferd.errors import excerpt, model_error
 from inferd.formats.description import Description
 from inferd.tasks.base import ModelContext
-from inferd.tasks.decoders import blazeface, detr, distances, fomo, mediapipe, ssd, yolo, yolo_heads, yolox, yunet
+from inferd.tasks.decoders import blazeface, detr, distances, fomo, mediapipe, ssd, yolo, yolo_variants, yolox, yunet
 from inferd.tasks.decoders.base import Decoder
 from inferd.tasks.picture_task import canvas_of
+from inferd.util.spelling import suggestion
 
 DECODERS: dict[str, type[Decoder]] = {
     "ssd": ssd.PostProcessed,
@@ -21,9 +21,9 @@ DECODERS: dict[str, type[Decoder]] = {
     "yolo": yolo.Yolo,
     "yolov5": yolo.YoloV5,
     "yolo_end2end": yolo.EndToEnd,
-    "yolo_pose": yolo_heads.YoloPose,
-    "yolo_segment": yolo_heads.YoloSegment,
-    "yolo_obb": yolo_heads.YoloObb,
+    "yolo_pose": yolo_variants.YoloPose,
+    "yolo_segment": yolo_variants.YoloSegment,
+    "yolo_obb": yolo_variants.YoloObb,
     "yolo_split": distances.YoloSplit,
     "yolox": yolox.YoloX,
     "nanodet": distances.NanoDet,

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from inferd import _native
-from inferd.core.errors import InferenceError, model_error
+from inferd.errors import InferenceError, model_error
 from inferd.formats.description import Tensor, real_span
 from inferd.inputs import Array
 from inferd.inputs.tensors import dequantize

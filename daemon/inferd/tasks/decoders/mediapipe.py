@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from inferd.core.errors import model_error
+from inferd.errors import model_error
 from inferd.formats.flat import DAMAGE, Table
 from inferd.inputs import Array
 from inferd.tasks.base import ModelContext

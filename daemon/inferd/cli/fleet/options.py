@@ -8,7 +8,7 @@ import click
 
 from inferd.cli.options import FILE
 from inferd.fleet.operator.roster import read_names
-from inferd.protocol.topics import NAME
+from inferd.manifest.values import NAME
 
 Command = Callable[..., None]
 

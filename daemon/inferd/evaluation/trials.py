@@ -1,31 +1,30 @@
 """Test-runs a manifest's models for `inferd check`. An entry that many sites share is tried once."""
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
 
-import click
 import msgspec
 from msgspec.structs import replace
 
-from inferd.cli.eval import METRIC_NAMES
-from inferd.cli.evaluating import evaluate
-from inferd.cli.in_process import model_info, read_model, running
-from inferd.cli.results import read_request
-from inferd.cli.tables import printable
-from inferd.core.errors import InferenceError, SetupError
 from inferd.core.model_info import ModelInfo
+from inferd.errors import InferenceError, SetupError, printable
+from inferd.evaluation import METRIC_NAMES
+from inferd.evaluation.evaluating import evaluate
 from inferd.formats.description import POST_PROCESS_OPERATOR
 from inferd.manifest.document import Manifest
 from inferd.manifest.models import EvaluationSpec
 from inferd.manifest.problems import Key
+from inferd.offline.models import model_info, read_model, running
+from inferd.offline.requests import request_from_file
 from inferd.protocol.replies import judge
 
 _Faults = list[tuple[Key, str]]
 
 
 class ModelTrials:
-    def __init__(self, evaluate: bool) -> None:
-        self._evaluate = evaluate
+    def __init__(self, evaluate: bool, say: Callable[[str], None]) -> None:
+        self._evaluate, self._say = evaluate, say
         self._tried: dict[bytes, ModelInfo | None] = {}  # None for one that failed, or that only a device can read
         self.is_compiled = functools.cache(_is_compiled)
 
@@ -39,7 +38,7 @@ class ModelTrials:
         return replace(info, threshold=threshold) if info and threshold is not None else info
 
     def run(self, manifest: Manifest, name: str, shown: str) -> _Faults:
-        """The faults of an entry that has not been tried. If it has none, this prints how far it was tried."""
+        """The faults of an entry that has not been tried. If it has none, this says how far it was tried."""
         if (identity := _identity(manifest, name)) in self._tried:
             return []
         spec, faults = manifest.models[name], _Faults()
@@ -59,7 +58,7 @@ class ModelTrials:
             return [((), str(error))]
         if not faults:
             self._tried[identity] = info
-            click.echo(f"{shown}: ok ({', '.join(notes)})")
+            self._say(f"{shown}: ok ({', '.join(notes)})")
         return faults
 
 
@@ -95,7 +94,7 @@ def _failed_checks(manifest: Manifest, name: str) -> _Faults:
         for index, check in enumerate(spec.checks):
             if spec.preference()[0] != "cpu":  # the bound is for the accelerator that will serve
                 check = replace(check, max_latency_ms=None)
-            _, request = read_request(Path(check.input), manifest.limits.max_payload_mb)
+            _, request = request_from_file(Path(check.input), manifest.limits.max_payload_mb)
             if fault := judge(check, run(request)):
                 faults.append((("checks", index), fault))
     return faults

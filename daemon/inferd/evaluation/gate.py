@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
-from inferd.cli.progress import progress_bar
-from inferd.cli.tables import printable
-from inferd.core.errors import InferenceError, SetupError
+from inferd.errors import InferenceError, SetupError, printable
 from inferd.fleet.content import unpack
 from inferd.fleet.operator.changes import ReleaseWithSites
 from inferd.fleet.operator.review import ReleaseReader
@@ -23,6 +21,7 @@ from inferd.manifest.document import Manifest, SiteSpec
 from inferd.manifest.files import named_files
 from inferd.manifest.models import EvaluationSpec, ModelSpec
 from inferd.manifest.sites import for_site
+from inferd.util.progress import progress_bar
 
 if TYPE_CHECKING:
     from inferd.evaluation.scoring import Score
@@ -117,7 +116,7 @@ class EvaluationGate:
 
 
 def _evaluate(manifest: Manifest, name: str, wanted: EvaluationSpec, interrupted: threading.Event) -> "Score":
-    from inferd.cli.evaluating import Evaluation
+    from inferd.evaluation.evaluating import Evaluation
 
     evaluation = Evaluation(manifest, name, Path(wanted.dataset))
     with progress_bar(len(evaluation.samples), f"Scoring {name}", transient=True) as advance:

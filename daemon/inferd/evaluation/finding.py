@@ -3,15 +3,14 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from inferd.cli.evaluating import Evaluation
-from inferd.cli.model_choice import with_keys
-from inferd.cli.progress import progress_bar
-from inferd.core.errors import InferenceError, SetupError
+from inferd.errors import InferenceError, SetupError
 from inferd.evaluation.dataset import Example
+from inferd.evaluation.evaluating import Evaluation
 from inferd.evaluation.recipe_search import Keys, candidates, race
 from inferd.evaluation.scoring import Findings, Score, compare
-from inferd.manifest.document import Manifest
+from inferd.manifest.document import Manifest, with_keys
 from inferd.manifest.models import Normalize
+from inferd.util.progress import progress_bar
 
 _ANY_RANGE: Keys = {"normalize": Normalize(std=255)}
 _AS_IT_IS: Keys = {"optimize": False}  # a rewrite gives the same answers, and trying one for each candidate is slow

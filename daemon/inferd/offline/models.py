@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from inferd import formats
-from inferd.core.bundles import Bundle, close_bundle, open_bundle
-from inferd.core.errors import model_error
-from inferd.core.jobs import Done, Form, Options, Outcome, Payload
+from inferd.core.bundles import Bundle
+from inferd.core.jobs import Done, Form, Options, Outcome
 from inferd.core.model_info import ModelInfo
 from inferd.engine.local import LocalModel, describe
+from inferd.errors import model_error
+from inferd.files.bundles import close_bundle, open_bundle
 from inferd.formats.description import Description
 from inferd.manifest.document import Manifest
 from inferd.manifest.models import ModelSpec
 from inferd.protocol.chaining import head_fault, head_trial, through_head, with_head
+from inferd.util.buffers import Payload
 
 
 @contextlib.contextmanager

@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from inferd.core.errors import InferenceError, excerpt, model_error
-from inferd.core.protobuf import DAMAGE, ProtoMessage, encode
+from inferd.errors import InferenceError, excerpt, model_error
+from inferd.files.protobuf import DAMAGE, ProtoMessage, encode
 
 ONNX_MAGIC = b"\x08"
 _WEIGHTS_NAME = re.compile(r"[^/\\\0]+[._](data|bin|weights|pb)", re.IGNORECASE)

@@ -15,15 +15,15 @@ from inferd.capture import recording
 from inferd.capture.errors import SourceError
 from inferd.capture.frame_buffer import FrameBuffer
 from inferd.capture.stills import annotated
-from inferd.cli.in_process import bundled
-from inferd.cli.results import Reply, failure
 from inferd.core.devices import CPU
-from inferd.core.errors import bad_request, model_error
 from inferd.core.jobs import Form, Frame, Outcome
 from inferd.engine.engine import Engine
+from inferd.errors import bad_request, model_error
 from inferd.ipc.messages import Open, Run
 from inferd.manifest.document import Manifest
 from inferd.manifest.streams import Polygon
+from inferd.offline.models import bundled
+from inferd.offline.requests import Reply, failure
 from inferd.protocol.replies import envelope
 from inferd.runtimes import open_accelerator
 

@@ -8,16 +8,15 @@ from pathlib import Path
 import click
 import msgspec
 
-from inferd.cli.fleet_options import key_option, node_argument, parsed_by, seconds
+from inferd.cli.fleet.options import key_option, node_argument, parsed_by, seconds
 from inferd.cli.options import broker_options
-from inferd.cli.tables import printable
-from inferd.core.durable import write_durably
-from inferd.core.errors import SetupError
 from inferd.core.evidence_view import CollectedSample
+from inferd.errors import SetupError, printable
 from inferd.fleet.keys import read_private
 from inferd.fleet.operator.asking import RemoteNode, reaching
 from inferd.fleet.signing import UNREADABLE
 from inferd.manifest.local import MqttSpec
+from inferd.util.durable import write_durably
 
 _timeout_option = click.option(
     "--timeout-s",

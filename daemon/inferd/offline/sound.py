@@ -4,8 +4,9 @@ from pathlib import Path
 
 from inferd.capture import recording
 from inferd.capture.errors import SourceError
-from inferd.core.errors import bad_request, too_large
-from inferd.core.signals import PCM, Encoding, wav_file
+from inferd.core.signals import PCM, Encoding
+from inferd.errors import bad_request, too_large
+from inferd.files.signals import wav_file
 
 
 def as_wav(path: Path, rate_hz: int, limit_mb: float) -> bytes:

@@ -3,7 +3,7 @@
 import asyncio
 import math
 
-from inferd.core.host import Host
+from inferd.errors import ReportProblem
 
 SETTLE_S = 3.0
 STANDS_S = 3600.0
@@ -15,8 +15,8 @@ class ClientProblem:
     It changes at most once in `SETTLE_S`, so that a good and a bad client together do not make `info` flicker.
     """
 
-    def __init__(self, host: Host, key: str, degrades: bool = False) -> None:
-        self._host, self._key, self._degrades = host, key, degrades
+    def __init__(self, report: ReportProblem, key: str, degrades: bool = False) -> None:
+        self._report, self._key, self._degrades = report, key, degrades
         self._loop = asyncio.get_running_loop()
         self._told_at = self._happened_at = -math.inf
         self._timer: asyncio.TimerHandle | None = None
@@ -25,7 +25,7 @@ class ClientProblem:
         self._happened_at = now = self._loop.time()
         if now - self._told_at >= SETTLE_S:
             self._told_at = now
-            self._host.report(self._key, problem, self._degrades)
+            self._report(self._key, problem, self._degrades)
         self._withdraw_at(now + STANDS_S)
 
     def mended(self) -> None:
@@ -39,4 +39,4 @@ class ClientProblem:
 
     def _withdraw(self) -> None:
         self._timer, self._told_at = None, -math.inf
-        self._host.report(self._key, None)
+        self._report(self._key, None, False)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from weakref import WeakKeyDictionary
 
-from inferd.core.jobs import Payload
+from inferd.util.buffers import Payload
 
 _MOST_BUFFERS = 512  # half of what one sendmsg takes
 
@@ -48,11 +48,11 @@ class Outgoing:
         self.backlog = 0  # bytes
         self.drained_at = 0.0  # when the peer last made room after it had none
 
-    def write(self, head: Payload, body: Payload = b"") -> None:
-        self._buffers.append(head)
+    def write(self, header: Payload, body: Payload = b"") -> None:
+        self._buffers.append(header)
         if body:
             self._buffers.append(body)
-        self.backlog += len(head) + len(body)
+        self.backlog += len(header) + len(body)
         if not (self._gathering or self._blocked):
             if self.batch.open:
                 self.batch.due.append(self)

@@ -3,8 +3,8 @@
 import binascii
 import re
 
-from inferd.core.errors import bad_request, excerpt
-from inferd.core.jobs import Payload
+from inferd.errors import bad_request, excerpt
+from inferd.util.buffers import Payload
 
 JPEG = b"\xff\xd8\xff"
 _FORMATS = "JPEG, PNG, WebP, BMP or GIF"
@@ -42,8 +42,8 @@ def unwrapped(payload: Payload) -> Payload:
     opening = _TEXT_START.match(payload)
     assert opening is not None
     letters = _LETTERS.match(payload, opening.end())
-    head = from_base64(letters[0]) if letters else b""
-    if not (opening[1] or picture_format(head) or _unreadable_kind(head)):
+    header = from_base64(letters[0]) if letters else b""
+    if not (opening[1] or picture_format(header) or _unreadable_kind(header)):
         return payload
     try:
         return from_base64(bytes(payload[opening.end() :]).rstrip().rstrip(b"\"'"))
@@ -61,11 +61,11 @@ def why_no_picture(payload: Payload) -> str:
     """A sentence for whoever sent a payload that has no `picture_format`."""
     if not len(payload):
         return f"the payload is empty; send a {_FORMATS} picture"
-    head = bytes(payload[:256])
-    if kind := _unreadable_kind(head):
+    header = bytes(payload[:256])
+    if kind := _unreadable_kind(header):
         return f"the file is {kind}, not a {_FORMATS} picture; save or export a picture as JPEG, and send that"
-    text = head.decode("utf-8-sig", "replace").lstrip()
-    if text.startswith("<") and re.search("<(!doctype html|html|head|body|h1)", text, re.IGNORECASE):
+    text = header.decode("utf-8-sig", "replace").lstrip()
+    if text.startswith("<") and re.search("<(!doctype html|html|header|body|h1)", text, re.IGNORECASE):
         return f"the payload is an HTML page, not a picture; check the camera's URL and password: {excerpt(text)}"
     legible = "\ufffd" not in text[:40] and "".join(text[:40].split()).isprintable()
     return f"the payload is not a {_FORMATS} picture" + (
@@ -73,5 +73,5 @@ def why_no_picture(payload: Payload) -> str:
     )
 
 
-def _unreadable_kind(head: bytes) -> str | None:
-    return next((kind for kind, start in _UNREADABLE.items() if re.match(start, head, re.DOTALL)), None)
+def _unreadable_kind(header: bytes) -> str | None:
+    return next((kind for kind, start in _UNREADABLE.items() if re.match(start, header, re.DOTALL)), None)

@@ -2,7 +2,7 @@
 
 import importlib.util
 
-from inferd.core.errors import SetupError
+from inferd.errors import SetupError
 
 _MODULES = {
     "broker": ("amqtt",),

@@ -10,12 +10,13 @@ from typing import Any
 
 import click
 
-from inferd.cli import fleet_ask, fleet_enroll, fleet_history, status
+from inferd.cli import status
 from inferd.cli.check import check_manifest
-from inferd.cli.fleet_evaluation import EvaluationGate
-from inferd.cli.fleet_options import Command, key_option, name, nodes_option, parsed_by, seconds, target_options
-from inferd.cli.fleet_progress import ProgressPrinter
+from inferd.cli.fleet import ask, enroll, history
+from inferd.cli.fleet.options import Command, key_option, name, nodes_option, parsed_by, seconds, target_options
+from inferd.cli.fleet.progress import ProgressPrinter
 from inferd.cli.options import FILE, MANIFEST, broker_options, json_option
+from inferd.evaluation.gate import EvaluationGate
 from inferd.fleet.content import files_url_fault, pack, source_faults
 from inferd.fleet.keys import generate, key_id, keyring, read_private, read_public
 from inferd.fleet.operator import planning
@@ -103,11 +104,11 @@ def _rollout_options(max_failures: str | None) -> Callable[[Command], Command]:
 @click.group(
     commands=[
         status.fleet_status,
-        fleet_history.history,
-        fleet_ask.ask,
-        fleet_ask.pull,
-        fleet_enroll.enroll,
-        fleet_enroll.retire,
+        history.history,
+        ask.ask,
+        ask.pull,
+        enroll.enroll,
+        enroll.retire,
     ]
 )
 def command() -> None:

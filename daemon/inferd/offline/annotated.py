@@ -3,7 +3,7 @@
 from typing import Any
 
 from inferd.capture import stills
-from inferd.core.picture_files import picture_format, unwrapped
+from inferd.files.pictures import picture_format, unwrapped
 
 _LONGEST_SIDE, _QUALITY = 4096, 90
 

@@ -1,6 +1,9 @@
 """The statuses of a reply, and the few exceptions, divided by who must act."""
 
+from collections.abc import Callable
 from enum import StrEnum
+
+ReportProblem = Callable[[str, str | None, bool], None]  # as `Host.report`: a key, its problem, and if it degrades
 
 
 class Status(StrEnum):
@@ -55,3 +58,9 @@ def excerpt(value: object, limit: int = 60) -> str:
     """Quote the start of somebody's input for a message."""
     text = repr(value[: limit + 1] if isinstance(value, str | bytes | list) else value)
     return text if len(text) <= limit else f"{text[:limit]}..."
+
+
+def printable(value: object) -> str:
+    """Text with nothing in it that a terminal would obey."""
+    text = "-" if value is None or value == "" else str(value)
+    return "".join(character if character.isprintable() else " " for character in text)

@@ -6,19 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from inferd.cli.in_process import model_info, running
-from inferd.cli.model_choice import with_keys
-from inferd.cli.progress import progress_bar
-from inferd.cli.results import read_request
-from inferd.core.errors import InferenceError, SetupError, Status
 from inferd.core.model_info import ModelInfo
+from inferd.errors import InferenceError, SetupError, Status
 from inferd.evaluation.box_layouts import read_boxes
 from inferd.evaluation.class_layouts import read_classes, read_conditions
 from inferd.evaluation.class_names import ClassNames
 from inferd.evaluation.dataset import Example
 from inferd.evaluation.scoring import Findings, Score, score_anomalies, score_boxes, score_classes
-from inferd.manifest.document import Manifest
+from inferd.manifest.document import Manifest, with_keys
+from inferd.offline.models import model_info, running
+from inferd.offline.requests import request_from_file
 from inferd.protocol.replies import findings
+from inferd.util.progress import progress_bar
 
 # What each task is scored with, whatever its entry says.
 _SCORED_WITH: dict[str, dict[str, Any]] = {
@@ -51,7 +50,7 @@ def results(
     with running(manifest, name) as run:
         for path in paths:
             try:
-                outcome = run(read_request(path, manifest.limits.max_payload_mb)[1])
+                outcome = run(request_from_file(path, manifest.limits.max_payload_mb)[1])
                 if not outcome.ok:
                     raise InferenceError(outcome.status, outcome.error or "")
             except InferenceError as error:

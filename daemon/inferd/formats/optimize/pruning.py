@@ -18,7 +18,7 @@ _MOVERS = ("RESHAPE", "TRANSPOSE", "CONCATENATION", "STRIDED_SLICE")
 _CELLWISE = ("LOGISTIC", "MUL", "ADD", "RELU", "RELU6", "HARD_SWISH", "LEAKY_RELU", "QUANTIZE")
 
 
-def cut_head(graph: Graph) -> tuple[Graph, CutHead | None]:
+def cut_tail(graph: Graph) -> tuple[Graph, CutHead | None]:
     """The main model, and what follows it."""
     return _cut_post_process(graph) or _cut_yolo_boxes(graph) or cut_yolo_rows(graph) or (graph, None)
 

@@ -16,7 +16,7 @@ _SMALLEST = 0.03
 _FARTHEST_S = 4.0
 
 
-class Course:
+class Trajectory:
     __slots__ = ("_at", "_both", "_place", "_speed", "across", "down", "height", "size", "width", "x", "y")
 
     def __init__(self, box: Box, now: float) -> None:

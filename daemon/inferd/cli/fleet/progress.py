@@ -7,7 +7,8 @@ from typing import Any
 import click
 import msgspec
 
-from inferd.cli.tables import print_table, printable
+from inferd.cli.tables import print_table
+from inferd.errors import printable
 from inferd.fleet.operator.campaign import CampaignResult
 from inferd.fleet.operator.changes import some
 from inferd.fleet.operator.rollout import NodeResult, Rollout, RolloutEnd

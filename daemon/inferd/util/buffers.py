@@ -1,5 +1,7 @@
 """Reassembly of messages from a byte stream."""
 
+Payload = bytes | memoryview
+
 
 class Inbox:
     """A receive buffer that grows to fit one message and shrinks again. Subclasses split what it holds."""

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter, process_time
 
-from inferd.core.errors import InferenceError, Status, model_error
-from inferd.core.futures import called_back
 from inferd.core.host import Workload
 from inferd.core.jobs import Outcome
+from inferd.errors import InferenceError, Status, model_error
 from inferd.manifest.document import Manifest
 from inferd.node.discovery import scan_devices
 from inferd.node.state import Node
+from inferd.util.futures import called_back
 
 Requests = Sequence[tuple[str, bytes]]  # each with the name of its file
 _IN_FLIGHT = 4  # for each worker; enough that none waits for the next

@@ -16,16 +16,16 @@ from inferd.capture.messages import Delivered, Want
 from inferd.capture.scene import Scene
 from inferd.capture.taps import Taps
 from inferd.capture.upright import Upright
-from inferd.cli.in_process import running
-from inferd.cli.video import Film
+from inferd.capture.watched import Watched
 from inferd.core.appearance import Appearance, Motion
-from inferd.core.errors import SetupError
 from inferd.core.host import Requests
-from inferd.core.jobs import Box, Done, Form, Frame, Options, Payload, Pin
+from inferd.core.jobs import Box, Done, Form, Frame, Options, Pin
 from inferd.core.stream_view import Counters
-from inferd.core.watched import Watched
+from inferd.errors import SetupError
 from inferd.manifest.document import Manifest
 from inferd.manifest.streams import SourceSpec, StreamSpec
+from inferd.offline.models import running
+from inferd.offline.video import Film
 from inferd.protocol.replies import timestamp
 from inferd.streams.feeds.feed import Feed, Sample
 from inferd.streams.feeds.signal_feeds import recorded_windows
@@ -34,6 +34,7 @@ from inferd.streams.pipeline import Pipeline, Services
 from inferd.streams.plan import make_plan
 from inferd.streams.reporter import Reporter
 from inferd.streams.stream import shown
+from inferd.util.buffers import Payload
 
 Printer = Callable[[Mapping[str, Any]], None]
 _EARLY_S = 1e-3  # frames that fall on the beat count, however their times were rounded

@@ -10,10 +10,9 @@ from urllib.parse import unquote
 import click
 import yaml
 
-from inferd.cli.fleet_options import name, node_argument, parsed_by
+from inferd.cli.fleet.options import name, node_argument, parsed_by
 from inferd.cli.options import FILE, broker_options
-from inferd.core.durable import write_durably
-from inferd.core.errors import SetupError
+from inferd.errors import SetupError
 from inferd.fleet.keys import read_public
 from inferd.fleet.operator.logins import ACL, PASSWORDS, BrokerFiles, acl_lines, password_line
 from inferd.fleet.operator.retiring import clear_node
@@ -22,6 +21,7 @@ from inferd.manifest.addresses import split_url
 from inferd.manifest.loader import load_manifest
 from inferd.manifest.local import MqttSpec
 from inferd.manifest.problems import ManifestError
+from inferd.util.durable import write_durably
 
 _MANIFEST, _CLOUD_INIT, _SECRET = "inferd.yaml", "cloud-init.yaml", ".password"
 _FOLDER = click.Path(file_okay=False, path_type=Path)

@@ -1,0 +1,1 @@
+"""Small tools that know nothing of models, streams or the broker."""
