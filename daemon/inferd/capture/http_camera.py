@@ -5,20 +5,19 @@ is found by its own markers, so neither a boundary's place nor a wrong length ma
 """
 
 import contextlib
-import hashlib
-import http.client
+import itertools
 import re
 import ssl
 import time
-import urllib.error
-import urllib.request
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from collections.abc import Callable, Generator, Iterable, Iterator
+from urllib.parse import unquote, urlsplit
+
+import httpx2
 
 from inferd.capture import access
 from inferd.capture.errors import CHECK_LOGIN, CHECK_PATH, CHECK_REACH, SourceError, explained
 from inferd.manifest.streams import SourceSpec
+from inferd.util.http import HEADERS, require_https, system_error
 
 _START = b"\xff\xd8\xff"
 _CODECS = {_START: "mjpeg", b"\x89PNG": "png", b"BM": "bmp", b"RIFF": "webp"}
@@ -34,8 +33,7 @@ def split_jpegs(chunks: Iterable[bytes]) -> Iterator[bytes]:
     held, at, in_scan = bytearray(), 0, False  # `at` is how far the picture at the front has been read
     for chunk in chunks:
         held += chunk
-        if len(held) > _MOST_BYTES:
-            raise SourceError(f"sends a picture of over {_MOST_BYTES >> 20} MB. Use a smaller one.")
+        _check_length(held)
         while True:
             if not at:
                 start = held.find(_START)
@@ -57,82 +55,73 @@ def split_jpegs(chunks: Iterable[bytes]) -> Iterator[bytes]:
             at, in_scan = 0, False
 
 
-class _Digest(urllib.request.HTTPDigestAuthHandler):
-    """Adds SHA-256, and takes the first Digest among several offers."""
+class _Login(httpx2.Auth):
+    """Answers the camera's own challenge, by Digest if it offers that. Only once: a few wrong ones lock an account."""
 
-    def get_algorithm_impls(self, algorithm: str) -> Any:
-        if (name := {"MD5": "md5", "SHA-256": "sha256"}.get(algorithm.upper())) is None:
-            raise SourceError(f"asks for a {algorithm:.20} Digest login. Set its digest algorithm to MD5 or SHA-256.")
+    def __init__(self, user: str, password: str) -> None:
+        self._login = user, password
 
-        def digest(text: str) -> str:
-            return hashlib.new(name, text.encode()).hexdigest()
-
-        return digest, lambda secret, text: digest(f"{secret}:{text}")
-
-    def http_error_401(self, req: Any, fp: Any, code: int, msg: str, headers: Any) -> Any:
-        offers = (offer for offer in headers.get_all("WWW-Authenticate", ()) if offer.lower().startswith("digest "))
-        # One answer only: a camera locks an account after a few wrong ones.
-        if (offer := next(offers, None)) is None or req.has_header("Authorization"):
-            return None
-        fp.close()
-        return self.retry_http_digest_auth(req, offer)
-
-
-class _Basic(urllib.request.HTTPBasicAuthHandler):
-    def http_error_401(self, req: Any, fp: Any, code: int, msg: str, headers: Any) -> Any:
-        offered = any(offer.lower().startswith("basic") for offer in headers.get_all("WWW-Authenticate", ()))
-        if not offered or req.has_header("Authorization"):
-            return None
-        fp.close()
-        return self.retry_http_basic_auth(req.full_url, req, "")
+    def auth_flow(self, request: httpx2.Request) -> Generator[httpx2.Request, httpx2.Response, None]:
+        response = yield request
+        asked, answered = request.url, response.url
+        if response.status_code != 401 or (asked.scheme, asked.netloc) != (answered.scheme, answered.netloc):
+            return
+        offers = {offer.lower().partition(" ")[0] for offer in response.headers.get_list("WWW-Authenticate")}
+        if "digest" in offers:
+            next(digest := httpx2.DigestAuth(*self._login).auth_flow(response.request))
+            try:
+                signed = digest.send(response)
+            except (KeyError, ValueError, NotImplementedError, httpx2.ProtocolError):
+                raise SourceError(
+                    "asks for a kind of Digest login that inferd cannot give. Set its algorithm to MD5 or SHA-256."
+                ) from None
+            yield signed
+        elif "basic" in offers:
+            yield from httpx2.BasicAuth(*self._login).auth_flow(response.request)
 
 
 class HttpCamera:
     def __init__(self, source: SourceSpec, timeout_s: float) -> None:
         self.codec: str | None = None  # FFmpeg's name for its pictures
         self.polled = False
-        self._source, self._timeout_s = source, timeout_s
-        self._url = quote(access.without_login(source.url), safe="%/:?=&;,+@!$'()*[]~#")
-        parts, logins = urlsplit(access.login_url(source)), urllib.request.HTTPPasswordMgrWithDefaultRealm()
-        if parts.username is not None:
-            whole_host = f"{parts.scheme}://{urlsplit(self._url).netloc}"
-            logins.add_password(None, whole_host, unquote(parts.username), unquote(parts.password or ""))
-        self._opener = urllib.request.OpenerDirector()
-        for handler in (
-            urllib.request.HTTPSHandler(context=access.tls_context(source)),
-            urllib.request.HTTPRedirectHandler(),
-            urllib.request.HTTPErrorProcessor(),
-            urllib.request.HTTPDefaultErrorHandler(),
-            urllib.request.UnknownHandler(),
-            _Digest(logins),
-            _Basic(logins),
-            *([] if source.ca_file else [urllib.request.HTTPHandler()]),  # a verified camera cannot redirect to this
-        ):
-            self._opener.add_handler(handler)
+        self._url, parts = access.without_login(source.url), urlsplit(access.login_url(source))
         lines = re.split(r"[\r\n]+", source.options.get("headers", ""))
-        self._headers = {"User-Agent": source.options.get("user_agent", "inferd"), "Accept": "*/*"}
-        self._headers |= {name: value.strip() for name, _, value in (line.partition(":") for line in lines) if value}
-        self._response: http.client.HTTPResponse | None = None
+        # A small camera serves one connection at a time, and so must have it back between pictures.
+        headers = HEADERS | {"User-Agent": source.options.get("user_agent", "inferd"), "Connection": "close"}
+        headers |= {name: value.strip() for name, _, value in (line.partition(":") for line in lines) if value}
+        self._client = httpx2.Client(
+            auth=None if parts.username is None else _Login(unquote(parts.username), unquote(parts.password or "")),
+            headers=httpx2.Headers(headers, encoding="utf-8"),
+            verify=access.tls_context(source),
+            timeout=timeout_s,
+            follow_redirects=True,
+            event_hooks={"request": [require_https] if source.ca_file else []},
+            trust_env=False,
+        )
+        self._opened: tuple[httpx2.Response, Iterator[bytes]] | None = None  # an answer, and its body
 
     def open(self) -> bool:
-        """False if this is for FFmpeg: a video, or a server too old for Python's HTTP and TLS."""
+        """False if this is for FFmpeg: a video, or a server too old for the client's HTTP and TLS."""
         with self._explained("cannot be opened"):
             try:
-                response = self._response = self._get()
-            except (http.client.HTTPException, ssl.SSLError) as error:
-                if isinstance(error, ssl.SSLCertVerificationError | ConnectionError):
+                response, body = self._get()
+            except httpx2.TransportError as error:
+                cause = system_error(error)
+                too_old = isinstance(error, httpx2.RemoteProtocolError) or isinstance(cause, ssl.SSLError)
+                if isinstance(cause, ssl.SSLCertVerificationError) or not too_old:
                     raise
                 return False
-            kind = response.headers.get_content_maintype()
+            kind = response.headers.get("Content-Type", "").lower().partition("/")[0]
             if kind == "multipart":
                 self.codec = "mjpeg"
             elif kind != "video":
-                first = response.peek(4)
+                body = itertools.chain([first := next(body, b"")], body)
                 self.codec = next((codec for magic, codec in _CODECS.items() if first.startswith(magic)), None)
                 self.codec = None if self.codec == "webp" and kind != "image" else self.codec
                 self.polled = True
         if self.codec is None:
             response.close()
+        self._opened = response, body
         return self.codec is not None
 
     def pictures(self, period_s: Callable[[], float]) -> Iterator[bytes]:
@@ -140,8 +129,10 @@ class HttpCamera:
         asked_at, failures = time.monotonic(), 0
         while True:
             try:
-                with self._explained("broke off"), self._response or self._get() as response:
-                    yield from self._read(response)
+                with self._explained("broke off"):
+                    response, body = self._opened or self._get()
+                    with contextlib.closing(response):
+                        yield from self._read(response, body)
                 failures = 0
             except SourceError:
                 failures += 1
@@ -149,40 +140,44 @@ class HttpCamera:
                     raise
             if not self.polled:
                 return
-            self._response = None
+            self._opened = None
             while (wait_s := asked_at + (0 if failures else period_s()) - time.monotonic()) > 0:
                 time.sleep(min(wait_s, 0.5))  # a faster stream may join
             asked_at = max(asked_at + period_s(), time.monotonic() - period_s() / 4) if not failures else asked_at
 
-    def _read(self, response: http.client.HTTPResponse) -> Iterator[bytes]:
-        if self.polled and (self.codec != "mjpeg" or response.length is not None):
-            if (response.length or 0) > _MOST_BYTES:
-                raise SourceError(f"sends a picture of over {_MOST_BYTES >> 20} MB. Use a smaller one.")
-            yield response.read(_MOST_BYTES if response.length is None else None)
-        else:
-            yield from split_jpegs(iter(lambda: response.read1(1 << 18), b""))
+    def _read(self, response: httpx2.Response, body: Iterator[bytes]) -> Iterator[bytes]:
+        if not self.polled or (self.codec == "mjpeg" and "Content-Length" not in response.headers):
+            yield from split_jpegs(body)
+            return
+        picture = bytearray()
+        for piece in body:
+            picture += piece
+            _check_length(picture)
+        yield bytes(picture)
 
-    def _get(self) -> http.client.HTTPResponse:
-        try:
-            response: http.client.HTTPResponse = self._opener.open(
-                urllib.request.Request(self._url, headers=self._headers), timeout=self._timeout_s
-            )
-        except urllib.error.HTTPError as error:
-            error.close()
-            status = f"{error.code} {http.client.responses.get(error.code, '')}".strip()
-            raise SourceError(f"answers {status}. {_FIXES.get(error.code, CHECK_REACH)}.") from None
-        except urllib.error.URLError as error:
-            if isinstance(error.reason, OSError):
-                raise error.reason from None
-            raise SourceError("redirects to an address that is not https://. Give the final URL.") from None
-        return response
+    def _get(self) -> tuple[httpx2.Response, Iterator[bytes]]:
+        response = self._client.send(self._client.build_request("GET", self._url), stream=True)
+        if not response.is_success:
+            response.close()
+            status = f"{response.status_code} {httpx2.codes.get_reason_phrase(response.status_code)}".strip()
+            raise SourceError(f"answers {status}. {_FIXES.get(response.status_code, CHECK_REACH)}.")
+        return response, response.iter_raw()
 
     @contextlib.contextmanager
     def _explained(self, doing: str) -> Iterator[None]:
         with explained(doing):
             try:
                 yield
-            except ssl.SSLCertVerificationError as error:
-                raise access.refused_certificate(error) from None
-            except http.client.HTTPException:
-                raise SourceError(f"{doing} in the middle of an answer. {CHECK_REACH}.") from None
+            except httpx2.UnsupportedProtocol:
+                raise SourceError("redirects to an address that is not https://. Give the final URL.") from None
+            except httpx2.InvalidURL:
+                raise SourceError("has a URL that HTTP does not allow. Percent-encode what is unusual in it.") from None
+            except httpx2.HTTPError as error:
+                if isinstance(cause := system_error(error), ssl.SSLCertVerificationError):
+                    raise access.refused_certificate(cause) from None
+                raise cause or SourceError(f"{doing} in the middle of an answer. {CHECK_REACH}.") from None
+
+
+def _check_length(picture: bytearray) -> None:
+    if len(picture) > _MOST_BYTES:
+        raise SourceError(f"sends a picture of over {_MOST_BYTES >> 20} MB. Use a smaller one.")

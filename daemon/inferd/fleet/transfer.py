@@ -1,23 +1,16 @@
-"""A file's chunks, in order and each verified, from the broker or over HTTPS."""
+"""A file's chunks, in order and each verified, from the broker. `https.py` has the other way."""
 
 import asyncio
-import http.client
-import ssl
-import urllib.request
 from collections.abc import AsyncGenerator, Callable
-from contextlib import closing
 
-from inferd.fleet.release import CHUNK_BYTES, File, chunk_topic
-from inferd.manifest.local import MqttSpec
+from inferd.fleet.release import File, chunk_topic
 from inferd.mqtt.connection import Connection, Message
 from inferd.util.futures import resolve
 
 Chunks = AsyncGenerator[bytes, None]
 OnDelay = Callable[[str, bool], None]  # what holds the transfer up, and whether that is a refusal
-HTTP_ERRORS = (OSError, http.client.HTTPException, ValueError)
 QUIET_S = 0.25  # a further wait after a round trip, for clustered brokers that answer out of turn
 _LATE_S = 1.0
-_HTTP_TIMEOUT_S = 15.0
 
 
 class FetchError(Exception):
@@ -68,59 +61,3 @@ async def _chunk(broker: Connection, prefix: str, called: str, file: File, index
     finally:
         late.cancel()
         broker.unsubscribe(topic, hear)
-
-
-async def from_https(url: str, mqtt: MqttSpec, name: str, file: File, first: int, delayed: OnDelay) -> Chunks:
-    """Reads no further than the signed size, whatever the server sends."""
-    if first == file.chunks:
-        return
-    try:
-        with closing(await asyncio.to_thread(open_https, url, mqtt, first * CHUNK_BYTES)) as response:
-            resumed = response.status == http.HTTPStatus.PARTIAL_CONTENT
-            for index in range(first if resumed else 0, file.chunks):
-                chunk = await _read(response, file.length(index))
-                if not file.has_chunk(index, chunk):
-                    delayed(wrong := f"{url} is not the {name} that was signed. Upload it again.", True)
-                    raise FetchError(wrong)
-                if index >= first:
-                    yield chunk
-    except HTTP_ERRORS as error:
-        raise FetchError(f"cannot fetch {name} from {url}: {error}.") from None
-
-
-def open_https(url: str, mqtt: MqttSpec, start: int = 0) -> http.client.HTTPResponse:
-    """Trusts the system's authorities and the broker's. It has no handler but HTTPS, so no redirect can leave that."""
-    context = ssl.create_default_context()
-    if mqtt.tls and mqtt.tls.ca_file:
-        context.load_verify_locations(mqtt.tls.ca_file)
-    opener = urllib.request.OpenerDirector()
-    for handler in (
-        urllib.request.ProxyHandler(),
-        urllib.request.HTTPSHandler(context=context),
-        urllib.request.HTTPRedirectHandler(),
-        urllib.request.HTTPErrorProcessor(),
-        urllib.request.HTTPDefaultErrorHandler(),
-        urllib.request.UnknownHandler(),
-    ):
-        opener.add_handler(handler)
-    request = urllib.request.Request(url, headers={"User-Agent": "inferd"})
-    if start:
-        request.add_header("Range", f"bytes={start}-")
-    response: http.client.HTTPResponse = opener.open(request, timeout=_HTTP_TIMEOUT_S)
-    return response
-
-
-async def _read(response: http.client.HTTPResponse, size: int) -> bytes:
-    """Piece by piece, so that a server that trickles cannot keep a thread past one timeout."""
-    data = bytearray()
-    while len(data) < size:
-        reading = asyncio.ensure_future(asyncio.to_thread(response.read1, size - len(data)))
-        try:
-            piece = await asyncio.shield(reading)
-        except asyncio.CancelledError:
-            await asyncio.gather(reading, return_exceptions=True)  # closing it meanwhile would block the event loop
-            raise
-        if not piece:
-            raise OSError("the connection ended early")
-        data += piece
-    return bytes(data)

@@ -19,7 +19,7 @@ from inferd.fleet.node.store import ReleaseStore
 from inferd.fleet.release import CHUNK_BYTES, File, Order, Release
 from inferd.fleet.signing import Refused
 from inferd.fleet.sites import at_site, read_sites, sites_file
-from inferd.fleet.transfer import FetchError, from_broker, from_https
+from inferd.fleet.transfer import FetchError, from_broker
 from inferd.mqtt.connection import Connection
 from inferd.util.backoff import Backoff
 
@@ -183,6 +183,8 @@ class Updater:
         for file, first in firsts.items():
             name = next(name for name, named in files.items() if named == file)
             if files_url:
+                from inferd.fleet.https import from_https
+
                 chunks = from_https(file_url(files_url, file), mqtt, name, file, first, self._delayed)
             else:
                 chunks = from_broker(self._broker, mqtt.prefix, name, file, first, self._delayed)

@@ -16,13 +16,14 @@ from msgspec.structs import replace
 
 from inferd.errors import SetupError
 from inferd.fleet.content import Contents
+from inferd.fleet.https import look_for_files
 from inferd.fleet.keys import Keyring, key_id, keyring
 from inferd.fleet.operator import fit
 from inferd.fleet.operator.broker_store import BrokerStore
 from inferd.fleet.operator.changes import ReleaseWithSites, changes
 from inferd.fleet.operator.history import PastRelease, history_topic, read_history, recorded, seal_history
 from inferd.fleet.operator.planning import TargetState
-from inferd.fleet.operator.review import ReleaseReader, following, look_for_files
+from inferd.fleet.operator.review import ReleaseReader, following
 from inferd.fleet.operator.rollout import Amount, NodeResult, Rollout, RolloutEnd, failures_allowed
 from inferd.fleet.operator.roster import Member, Roster, connected
 from inferd.fleet.release import Blob, Order, Release, claimed, is_node, seal, unseal

@@ -1,12 +1,10 @@
 """All that is looked at before a campaign publishes anything: what changes, and whatever would stop the rollout."""
 
-import asyncio
-import urllib.error
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import aclosing
 
-from inferd.errors import SetupError
 from inferd.fleet.content import Contents, file_url
+from inferd.fleet.https import from_https
 from inferd.fleet.keys import Keyring
 from inferd.fleet.operator import planning
 from inferd.fleet.operator.broker_store import BrokerStore
@@ -16,7 +14,7 @@ from inferd.fleet.operator.roster import Member
 from inferd.fleet.release import File, Order, Release, is_node, unseal
 from inferd.fleet.signing import Refused
 from inferd.fleet.sites import read_sites, sites_file
-from inferd.fleet.transfer import HTTP_ERRORS, FetchError, from_https, open_https
+from inferd.fleet.transfer import FetchError
 from inferd.manifest.local import MqttSpec
 from inferd.manifest.values import NAME
 
@@ -77,19 +75,3 @@ class ReleaseReader:
 def following(state: TargetState) -> list[Member]:
     """The nodes that an order for this target would move."""
     return [each for each in state.members if is_node(state.target) or not (each.report and each.report.overridden)]
-
-
-async def look_for_files(release: Release, files_url: str, mqtt: MqttSpec) -> Sequence[str]:
-    """Raises `SetupError` for files that the server says it lacks. Gives a warning if it cannot be asked."""
-    absent = []
-    for name, file in release.files.items():
-        url = file_url(files_url, file)
-        try:
-            (await asyncio.to_thread(open_https, url, mqtt)).close()
-        except urllib.error.HTTPError as error:
-            absent.append(f"  {name} as {url} (HTTP {error.code})")
-        except HTTP_ERRORS as error:  # the nodes may be on another network
-            return [f"Cannot tell from here whether the files are at {files_url}: {error}."]
-    if absent:
-        raise SetupError("\n".join(["nothing was published. Upload these files, then run this again:", *absent]))
-    return []
