@@ -15,6 +15,7 @@ from inferd.errors import SetupError
 from inferd.manifest.document import Manifest
 from inferd.manifest.files import named_files
 from inferd.manifest.loader import load_with_lines
+from inferd.manifest.models import MODEL_KEYS
 from inferd.manifest.problems import Key, ManifestError, Problem
 from inferd.manifest.reader import CREDENTIALS
 from inferd.manifest.rules import Faults
@@ -64,7 +65,7 @@ def check_manifest(path: Path, only: str | None = None, evaluate: bool = True) -
     failed: list[Problem] = []
     trials = ModelTrials(evaluate, click.echo)
     for at, whole, own in _views(manifest):
-        faults = [(key, why) for key, why in _file_faults(own, evaluate, trials.is_compiled) if only in (None, key[0])]
+        faults = [(key, why) for key, why in _file_faults(own, evaluate, trials.misplaced) if only in (None, key[0])]
         unusable = {key[1] for key, _ in faults if key[0] == "models"}
         for name, spec in whole.models.items():
             if not own.models.keys().isdisjoint((name, spec.head)):
@@ -98,7 +99,7 @@ def _views(manifest: Manifest) -> Iterator[tuple[Key, Manifest, Manifest]]:
         yield ("nodes", node), for_site(manifest, site), for_site(Manifest(version=1), site)
 
 
-def _file_faults(manifest: Manifest, datasets: bool, is_compiled: Callable[[str], bool | None]) -> Faults:
+def _file_faults(manifest: Manifest, datasets: bool, misplaced: Callable[[str, str], str | None]) -> Faults:
     for key, name in named_files(manifest).items():
         if name.startswith(CREDENTIALS):
             continue  # systemd puts it there when the service starts
@@ -108,10 +109,8 @@ def _file_faults(manifest: Manifest, datasets: bool, is_compiled: Callable[[str]
             yield key, f"{name} is a folder. Name a file."
         elif not os.access(name, os.R_OK):
             yield key, f"{name} cannot be read. Make it readable, or check as the user that runs inferd."
-        elif key[0] == "models" and key[2:] == ("file",) and is_compiled(name):
-            yield key, f"{name} is compiled for the Edge TPU, and runs nowhere else. Give it as `edgetpu_file`."
-        elif key[0] == "models" and key[2:] == ("edgetpu_file",) and is_compiled(name) is False:
-            yield key, f"{name} is not compiled for the Edge TPU. Give it as `file`, or run edgetpu_compiler on it."
+        elif key[0] == "models" and key[2] in MODEL_KEYS and (advice := misplaced(name, str(key[2]))):
+            yield key, f"{name} {advice}"
     for name, spec in manifest.models.items():
         if datasets and spec.evaluation and not os.path.exists(spec.evaluation.dataset):  # noqa: PTH110
             yield ("models", name, "evaluation", "dataset"), _ABSENT.format(spec.evaluation.dataset)

@@ -48,11 +48,8 @@ def command(file: Path, task: str | None, labels: Path | None, as_json: bool) ->
 def _facts(file: Path, given: dict[str, str]) -> dict[str, Any]:
     content = formats.read_model(file)
     model = formats.describe(content, str(file))
-    entry = {"edgetpu_file" if model.edgetpu else "file": str(file.absolute())} | given
+    entry = {formats.FORMATS[model.format].file_key: str(file.absolute())} | given
     info, problem = _tried(entry)
-    if info and info.advice.get("task", info.task) != info.task and "task" not in given:
-        entry["task"] = info.advice["task"]
-        info, problem = _tried(entry)
     if info:
         entry |= info.advice | {"task": info.task}
     elif entry.get("task") == "classify" and _gives_logits(entry):

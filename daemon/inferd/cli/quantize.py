@@ -17,7 +17,7 @@ from inferd.formats import describe, read_model
 from inferd.formats.description import Description
 from inferd.manifest.document import Manifest
 from inferd.manifest.files import named_files
-from inferd.manifest.models import ModelSpec
+from inferd.manifest.models import DEVICE_FILES, ModelSpec
 from inferd.offline.requests import request_from_file
 from inferd.util.durable import write_durably
 from inferd.util.extras import require_extra
@@ -46,7 +46,7 @@ def command(
     A FILE may be a folder. Half of the files calibrate the model, and the other half compare it with the original.
     Exits 1 and writes nothing if it disagrees, or is no faster.
     """
-    spec = replace(manifest.models[name], head=None, edgetpu_file=None, kneron_file=None, checks=())
+    spec = replace(manifest.models[name], head=None, checks=(), **dict.fromkeys(DEVICE_FILES))
     if spec.file is None:
         raise SetupError(f"{name} has no `file`. Give a float .tflite or .onnx.")
     content = read_model(spec.file)

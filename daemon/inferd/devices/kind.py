@@ -14,7 +14,7 @@ class DeviceKind:
     usb_ids: tuple[tuple[int, int], ...] = ()  # vendor and product
     subsystems: tuple[str, ...] = ()  # udev's, besides USB, in which one may appear
     caches_parameters = False  # changing between models of different `cache_token` costs time
-    sole_file: str | None = None  # the key of a model's file, if a device holds only one such at a time
+    holds_one_file = False  # at a time, for however many models
     crowded = ""  # the cause and the fix when there are more such files than devices
     resets_on_load = False  # it leaves the bus for a moment while a model loads
 

@@ -64,7 +64,7 @@ def no_firmware_message(firmware_dir: str, chip: str) -> str:
 class KneronKind(DeviceKind):
     accelerator = "inferd.runtimes.kneron:Kneron"
     usb_ids = tuple((VENDOR, product) for product in CHIPS)
-    sole_file = "kneron_file"
+    holds_one_file = True
     crowded = "there are more NEF files than Kneron devices. Add a device, or compile the models into one."
     resets_on_load = True
 

@@ -68,7 +68,7 @@ def describe_bundle(bundle: Bundle, limits: Limits) -> ModelInfo | None:
 def read_files(bundle: Bundle) -> dict[str, Description]:
     """The files that inferd can read, by manifest key, each of the right format and in agreement with the first."""
     files: dict[str, Description] = {}
-    for key in dict.fromkeys(each.file_key for each in FORMATS.values() if each.module):
+    for key in dict.fromkeys(each.file_key for each in FORMATS.values()):
         if source := bundle.files.get(key):
             file = files[key] = describe(Path(source.path).read_bytes(), source.name)
             if FORMATS[file.format].file_key != key:

@@ -21,7 +21,7 @@ from inferd.files.bundles import close_bundle, open_bundle
 from inferd.ipc.messages import Open, Run
 from inferd.manifest.loader import default_state_dir
 from inferd.manifest.local import Accelerators, Limits
-from inferd.manifest.models import ModelSpec
+from inferd.manifest.models import MODEL_KEYS, ModelSpec
 from inferd.protocol.frames import is_frame, is_image
 from inferd.protocol.routing import read_routing
 from inferd.protocol.values import encode_request, to_python
@@ -32,8 +32,8 @@ from inferd.util.spelling import suggestion
 _LIMITS = Limits()
 _STREAM = 1  # the one session that a local model has
 _NOT_FOR_LOAD = {
-    *("file", "edgetpu_file", "kneron_file", "kneron_model_id", "run_on", "priority", "deadline_ms", "checks", "head"),
-    *("evaluation", "shadow", "collect"),
+    *MODEL_KEYS,
+    *("kneron_model_id", "run_on", "priority", "deadline_ms", "checks", "head", "evaluation", "shadow", "collect"),
 }
 _LOAD_KEYS = [key for key in ModelSpec.__struct_fields__ if key not in _NOT_FOR_LOAD]
 

@@ -11,6 +11,7 @@ from inferd.core.model_info import ModelInfo
 from inferd.errors import InferenceError, SetupError, printable
 from inferd.evaluation import METRIC_NAMES
 from inferd.evaluation.evaluating import evaluate
+from inferd.formats import FORMATS
 from inferd.formats.description import POST_PROCESS_OPERATOR
 from inferd.manifest.document import Manifest
 from inferd.manifest.models import EvaluationSpec
@@ -26,7 +27,7 @@ class ModelTrials:
     def __init__(self, evaluate: bool, say: Callable[[str], None]) -> None:
         self._evaluate, self._say = evaluate, say
         self._tried: dict[bytes, ModelInfo | None] = {}  # None for one that failed, or that only a device can read
-        self.is_compiled = functools.cache(_is_compiled)
+        self.misplaced = functools.cache(_misplaced)
 
     def skip(self, manifest: Manifest, name: str) -> None:
         self._tried[_identity(manifest, name)] = None
@@ -71,9 +72,13 @@ def _identity(manifest: Manifest, name: str) -> bytes:
     return msgspec.json.encode([name, chain])
 
 
-def _is_compiled(path: str) -> bool | None:
+def _misplaced(path: str, key: str) -> str | None:
+    """What to say of a model's file that belongs under another key."""
     try:
-        return read_model(Path(path)).edgetpu
+        found = (
+            FORMATS[read_model(Path(path)).format] if any(each.file_key == key for each in FORMATS.values()) else None
+        )
+        return found.misplaced if found and found.file_key != key else None
     except InferenceError:
         return None  # the test run says what is wrong with it
 

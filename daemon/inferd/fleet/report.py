@@ -9,7 +9,6 @@ from inferd.fleet.release import Number, is_node
 
 FAILURES = ("refused", "failed", "rolled_back")
 UNDER_WAY = ("fetching", "checking", "shadow", "probation")
-READS = 2  # rises when releases can hold something that older nodes would refuse or misread
 
 
 class ShadowFigures(Struct, frozen=True, kw_only=True):
@@ -33,7 +32,6 @@ class Report(Struct, frozen=True, kw_only=True):
     probation_s: Annotated[float, Meta(ge=0)] = 0
     shadow: dict[str, ShadowFigures] = {}  # by model, of the wanted release
     shadow_wait_s: Annotated[float, Meta(ge=0)] = 0
-    reads: int = 1
     nonce: str | None = None  # for the next command
     time: str | None = None  # by the node's clock. An online node renews it every minute
 

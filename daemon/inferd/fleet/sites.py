@@ -1,8 +1,7 @@
 """Each site's own values, inside a release.
 
 A thousand sites do not fit the envelope, so they are one of the release's files. An entry of `models` points to it,
-under a name that no model can have. So the order keeps the fields of its first format, and a node that knows nothing
-of sites reads the order, refuses this one release, and can take the next.
+under a name that no model can have. So the order needs no field for it.
 """
 
 from collections.abc import Iterator, Mapping

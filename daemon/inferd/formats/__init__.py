@@ -7,37 +7,41 @@ from typing import NamedTuple
 from inferd.errors import excerpt, model_error
 from inferd.files.onnx_weights import ONNX_MAGIC, read_whole
 from inferd.formats.description import Description
+from inferd.manifest.device_kinds import file_key
 
 
 class Format(NamedTuple):
-    file_key: str  # the key of a model that takes such a file
+    kind: str  # of device, whose key in a model takes such a file
     misplaced: str  # what to say of one that is given under another key
-    module: str | None = None  # defines `read(data, name)`; None if only a device can read the file
-    magic: tuple[int, bytes] = (0, b"")  # an offset, and the bytes there
+    module: str  # defines `read(data, name)`
+    magic: tuple[int, bytes]  # an offset, and the bytes there
+
+    @property
+    def file_key(self) -> str:
+        return file_key(self.kind)
 
 
 FORMATS = {
     "tflite": Format(
-        "file",
+        "cpu",
         "is not compiled for the Edge TPU, so it would run on the CPU. "
         "Give it as `file`, and the output of edgetpu_compiler as `edgetpu_file`.",
         "inferd.formats.tflite",
         (4, b"TFL3"),
     ),
     "edgetpu": Format(
-        "edgetpu_file",
+        "edgetpu",
         "is compiled for the Edge TPU (edgetpu-custom-op), and runs nowhere else. "
         "Give it as `edgetpu_file`, and the uncompiled model as `file` for the CPU.",
         "inferd.formats.tflite",
         (4, b"TFL3"),
     ),
     "onnx": Format(
-        "file",
+        "cpu",
         "is an ONNX model, which no Edge TPU runs. Give it as `file`.",
         "inferd.formats.onnx",
         (0, ONNX_MAGIC),
     ),
-    "nef": Format("kneron_file", "is a Kneron model. Give it as `kneron_file`."),
 }
 
 # The first bytes of files that are mistaken for a model, and what to say of each.
@@ -63,7 +67,7 @@ def read_model(path: str | Path) -> bytes:
 def describe(data: bytes, name: str = "the model") -> Description:
     """Describe a model, which errors call `name`. Anything else is a `model_error`."""
     for _, _, module, (offset, magic) in FORMATS.values():
-        if module and data.startswith(magic, offset):
+        if data.startswith(magic, offset):
             description: Description = import_module(module).read(data, name)
             return description
     raise model_error(f"{name} is {_impostor(data)}")

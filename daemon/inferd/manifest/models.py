@@ -1,16 +1,17 @@
 """An entry of `models`. None means that the model's file, or its task, decides."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, defstruct
 
-from inferd.manifest.device_kinds import DEVICE_KINDS
+from inferd.manifest.device_kinds import DEVICE_KINDS, file_key
 from inferd.manifest.features import Features, PresetName
 from inferd.manifest.values import Count, File, Folder, Fraction, Index, NotNegative, Positive, Section, Text, about
 
 TaskName = Literal["classify", "detect", "segment", "pose", "embed", "anomaly", "tensors", "embedding_table", "nms"]
 Side = Annotated[int, Meta(ge=1, le=16384)]
-MODEL_KEYS = ("file", "edgetpu_file", "kneron_file")
+DEVICE_FILES = {file_key(name): kind.own_file for name, kind in DEVICE_KINDS.items() if kind.own_file}
+MODEL_KEYS = ("file", *DEVICE_FILES)
 FILE_KEYS = (*MODEL_KEYS, "labels")
 
 
@@ -61,12 +62,20 @@ class CollectSpec(Section, frozen=True, kw_only=True):
     per_hour: Annotated[Count, about("The most inputs kept in an hour")] = 20
 
 
-class ModelSpec(Section, frozen=True, kw_only=True):
-    """One model. Any one of its three files is enough."""
-
+class _ModelFile(Section, frozen=True, kw_only=True):
     file: Annotated[File | None, about("A .tflite or .onnx, for the CPU, a delegate or a provider")] = None
-    edgetpu_file: Annotated[File | None, about("The same model compiled for the Edge TPU")] = None
-    kneron_file: Annotated[File | None, about("The same model as a Kneron .nef")] = None
+
+
+if TYPE_CHECKING:
+    _ModelFiles = _ModelFile
+else:
+    _keys = [(key, Annotated[File | None, about(what)], None) for key, what in DEVICE_FILES.items()]
+    _ModelFiles = defstruct("_ModelFiles", _keys, bases=(_ModelFile,), frozen=True, kw_only=True)
+
+
+class ModelSpec(_ModelFiles, frozen=True, kw_only=True):
+    """One model. Any one of its files is enough."""
+
     kneron_model_id: Annotated[Index | None, about("Which model, if the .nef holds several")] = None
     run_on: Annotated[tuple[str, ...] | None, about("Accelerators in order of preference")] = None
     task: Annotated[TaskName | None, about("Default: from the model's metadata and tensors")] = None
@@ -106,5 +115,10 @@ class ModelSpec(Section, frozen=True, kw_only=True):
         """`run_on`, or by default each accelerator that has a file, with the CPU last."""
         if self.run_on is not None:
             return self.run_on
-        found = (name for name, kind in DEVICE_KINDS.items() if not kind.section and getattr(self, kind.file_key))
-        return tuple(found) or ("cpu",)
+        return tuple(name for name, kind in DEVICE_KINDS.items() if not kind.section and self.file_for(name)) or (
+            "cpu",
+        )
+
+    def file_for(self, kind: str) -> str | None:
+        path: str | None = getattr(self, file_key(kind))
+        return path

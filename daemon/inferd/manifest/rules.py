@@ -6,7 +6,7 @@ A wrong value has already been reported and left out, so a rule asks `written` b
 from collections.abc import Collection, Iterator
 
 from inferd.manifest import addresses
-from inferd.manifest.device_kinds import DEVICE_KINDS
+from inferd.manifest.device_kinds import DEVICE_KINDS, file_key
 from inferd.manifest.document import Manifest
 from inferd.manifest.features import Features, recipe_faults
 from inferd.manifest.integrations import frigate_faults
@@ -18,6 +18,7 @@ from inferd.manifest.streams import StreamSpec
 from inferd.util.spelling import suggestion
 
 Faults = Iterator[tuple[Key, str]]
+_RESERVED = {"cpu", "edgetpu", "kneron", "delegate"}  # by version 1, so a stored manifest may use any later kind's name
 _SCORED_0_TO_1 = (None, "classify", "detect", "pose", "segment")
 
 
@@ -78,9 +79,8 @@ class Rules:
             elif not addresses.is_loopback(address[0]) and not self._has("http", "token_file"):
                 yield ("http", "listen"), "can be reached from other machines. Add `token_file`, or use 127.0.0.1."
         for section, names in (("delegates", self._delegates), ("providers", self._providers)):
-            for name in names.keys() & DEVICE_KINDS.keys():
-                if (section, name) != ("delegates", "provider"):  # release 0.1 allowed that name
-                    yield ("accelerators", section, name), "is the name of a kind of accelerator. Choose another."
+            for name in names.keys() & _RESERVED:
+                yield ("accelerators", section, name), "is the name of a kind of accelerator. Choose another."
         for name in self._providers.keys() & self._delegates.keys():
             yield ("accelerators", "providers", name), "is also a delegate's name. Choose another."
         for name, source in manifest.sources.items():
@@ -95,9 +95,10 @@ class Rules:
         if model.task == "nms" and files:
             yield (*at, files[0]), "the nms task runs no model. Remove this key."
         if model.task != "nms" and task_known and not files:
-            yield at, "names no model. Add `file`, `edgetpu_file` or `kneron_file`."
-        if model.kneron_model_id is not None and "kneron_file" not in files:
-            yield (*at, "kneron_model_id"), "needs a .nef. Add `kneron_file`."
+            *most, last = (f"`{key}`" for key in MODEL_KEYS)
+            yield at, f"names no model. Add {', '.join(most)} or {last}."
+        if model.kneron_model_id is not None and file_key("kneron") not in files:
+            yield (*at, "kneron_model_id"), f"needs a .nef. Add `{file_key('kneron')}`."
         if task_known:
             yield from _threshold(at, model.threshold, model)
         yield from _not_empty(at, model, "run_on", "labels", "classes")
@@ -143,7 +144,7 @@ class Rules:
                 known = kind in DEVICE_KINDS and kind != "cpu" and device.startswith(("usb/", "pci/"))
             else:
                 known = entry in DEVICE_KINDS
-            needed = DEVICE_KINDS.get(kind, DEVICE_KINDS["cpu"]).file_key
+            needed = file_key(kind)
             if not known:
                 fix = "Use an id from `inferd probe`." if colon else suggestion(entry, [*DEVICE_KINDS, *named])
                 yield key, f"{quoted(entry)} is no accelerator, nor in `accelerators.delegates` or `providers`. {fix}"

@@ -19,6 +19,7 @@ from inferd.core.jobs import Job, Outcome, Pin, Urgency
 from inferd.errors import Status
 from inferd.files.bundles import close_bundle
 from inferd.ipc.messages import EndSession, ModelReport
+from inferd.manifest.device_kinds import file_key
 from inferd.manifest.document import Manifest
 from inferd.node.copies import REVIEW_S, Copies
 from inferd.node.loaded_model import LoadedModel, assign_files
@@ -346,7 +347,7 @@ def _untried(model: LoadedModel) -> bool:
 
 def _sole_file(model: LoadedModel, state: WorkerState) -> str | None:
     """The hash of the model's file for a device that holds one file at a time."""
-    file = model.bundle.files.get(state.kind.sole_file or "")
+    file = model.bundle.files.get(file_key(state.device.kind)) if state.kind.holds_one_file else None
     return file.sha256 if file else None
 
 

@@ -19,7 +19,7 @@ from inferd.core.model_info import TensorInfo
 from inferd.formats.description import Description
 from inferd.inputs import Array as Array
 from inferd.ipc.messages import Open
-from inferd.manifest.device_kinds import DEVICE_KINDS
+from inferd.manifest.device_kinds import file_key
 from inferd.runtimes import RUNTIMES
 
 
@@ -75,7 +75,7 @@ class Accelerator(ABC):
 
     def __init__(self, setup: Open) -> None:
         self.setup = setup
-        self.file_key = DEVICE_KINDS[setup.device.kind].file_key
+        self.file_key = file_key(setup.device.kind)
         self.when_idle: Callable[[], None] | None = None  # what would have delayed an answer
         self._outputs: deque[list[Array]] = deque()
 

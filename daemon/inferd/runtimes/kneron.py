@@ -23,6 +23,7 @@ from inferd.devices.device_lock import DeviceLock
 from inferd.errors import DeviceError, InferenceError, bad_request, model_error
 from inferd.formats.description import Description
 from inferd.ipc.messages import Open
+from inferd.manifest.device_kinds import file_key
 from inferd.manifest.models import Normalize
 from inferd.runtimes.base import Accelerator, Array, Executor
 
@@ -47,7 +48,7 @@ _MODEL_FAULTS = {
 
 class _NefModel(Executor):
     def __init__(self, bundle: Bundle, model: Any, scaling: _Scaling) -> None:
-        self.id, self.file, self.scaling = model.id, bundle.files["kneron_file"].name, scaling
+        self.id, self.file, self.scaling = model.id, bundle.files[file_key("kneron")].name, scaling
         self.timeout_ms = math.ceil(bundle.spec.timeout_ms)
         self.inputs = tuple(
             TensorInfo(name, "uint8", self._picture_shape(shape)) for name, shape in _nodes(model.input_nodes, "input")

@@ -14,7 +14,7 @@ _TASKS = {
     "pose": "Pose",
     "embed": "Embed",
     "anomaly": "Anomaly",
-    "tensors": "advised_tensors",
+    "tensors": "Tensors",
     "embedding_table": "EmbeddingTable",
     "nms": "Nms",
 }

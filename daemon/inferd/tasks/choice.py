@@ -4,14 +4,13 @@ A task is chosen on evidence: the file's metadata, the operator behind an output
 A model that shows none is served as `tensors`, unless it plainly could be one of two things, and then we ask.
 """
 
-from inferd.errors import InferenceError, model_error
+from inferd.errors import model_error
 from inferd.formats.labels import packed_labels
 from inferd.tasks.base import ModelContext
 from inferd.tasks.classify import holds_probabilities, score_output
 from inferd.tasks.decoders import find_decoder
 from inferd.tasks.picture_task import canvas_of, core_shape, hears, takes_pictures
 from inferd.tasks.pose import BODY, fits_pose
-from inferd.tasks.released import gave_outputs_for_pictures, had_no_decoder
 from inferd.tasks.segment import mask_layout
 
 _FEWEST_KEYPOINTS = 5
@@ -47,12 +46,9 @@ def _picture_task(model: ModelContext, labelled: bool) -> str | None:
         return "pose"
     if len(inputs) == 1 and _is_mask(model, labelled):
         return _task_of_maps(model, labelled) or "segment"
-    if had_no_decoder(model) and gave_outputs_for_pictures(model):
-        if offered_task(model):
-            return None
-    elif find_decoder(model):
+    if find_decoder(model):
         return "detect"
-    if model.file.format == "onnx" and not labelled and _heatmaps(model) == len(BODY):
+    if not labelled and _heatmaps(model) == len(BODY):
         return "pose"
     place = score_output(outputs)
     if place is None or len(inputs) > 1:
@@ -68,16 +64,6 @@ def _picture_task(model: ModelContext, labelled: bool) -> str | None:
         f"the model's file does not say whether its output, {scores}, is class scores or an embedding; "
         "add `task: classify`, `task: embed` or `task: tensors`"
     )
-
-
-def offered_task(model: ModelContext) -> str | None:
-    """The task that `inspect` suggests for a picture model that is served as `tensors`."""
-    if not (model.inputs and takes_pictures(model, model.inputs[0])):
-        return None
-    try:
-        return "detect" if find_decoder(model) else "pose" if _heatmaps(model) == len(BODY) else None
-    except InferenceError:
-        return None
 
 
 def _heatmaps(model: ModelContext) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from inferd.errors import InferenceError, model_error
+from inferd.errors import model_error
 from inferd.inputs import Array
 from inferd.inputs.pictures import Geometry
 from inferd.manifest.models import ModelSpec
@@ -10,10 +10,8 @@ from inferd.protocol.requests import Request
 from inferd.tasks.base import ModelContext, Result
 from inferd.tasks.decoders import choices, find_decoder, fitting_decoders
 from inferd.tasks.decoders.base import Decoder, check_scores, span_of
-from inferd.tasks.decoders.fomo import Fomo
 from inferd.tasks.picture_task import AS_GIVEN, PictureTask, misfit, placed, require_size, result
 from inferd.tasks.pose import keypoints
-from inferd.tasks.released import had_no_decoder, is_mere_guess
 from inferd.tasks.selection import Selector
 from inferd.tasks.tensors import Tensors
 
@@ -30,20 +28,14 @@ class Detect(PictureTask):
             model, decoder.classes, threshold=decoder.threshold, max_results=20, background=decoder.background
         )
         self.labels, self.threshold = self._selector.labels, self._selector.threshold
-        # Who brings tensors gets tensors, if that was so in release 0.1, or if they decide the boxes' units.
-        plain = decoder.fixed_inputs or (had_no_decoder(model) and not isinstance(decoder, Fomo))
-        self._tensors = Tensors(model) if plain else None
-        self.batches = bool(plain)
+        # A caller who brings the further inputs decides the boxes' units, and so gets the outputs as they are.
+        self._tensors = Tensors(model) if decoder.fixed_inputs else None
+        self.batches = self._tensors is not None
 
     def verify(self, outputs: Sequence[Array]) -> None:
-        try:
-            self._decoder = self._decoder.verified(outputs)
-            for _, score, _, _ in self._decoder.decode(outputs, (-1e30, 1.0, 0.0, 1, None), False):
-                check_scores(score)
-        except InferenceError as error:
-            if not (self._tensors and is_mere_guess(self.model, self._decoder)):
-                raise
-            self._picture, self._refusal, self.advice["task"] = None, str(error), "tensors"
+        self._decoder = self._decoder.verified(outputs)
+        for _, score, _, _ in self._decoder.decode(outputs, (-1e30, 1.0, 0.0, 1, None), False):
+            check_scores(score)
 
     def finish(self, request: Request, outputs: Sequence[Array], context: Geometry | None) -> Result:
         if context is None and self._tensors:

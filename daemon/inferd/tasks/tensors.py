@@ -63,17 +63,6 @@ class Tensors(Task):
         return {"outputs": shown}
 
 
-def advised_tensors(model: ModelContext) -> Tensors:
-    """With the task that the model could have, if the entry names none."""
-    task = Tensors(model)
-    if model.bundle.spec.task is None:
-        from inferd.tasks.choice import offered_task
-
-        if offered := offered_task(model):
-            task.advice["task"] = offered
-    return task
-
-
 def _shown(port: Port, values: Array, real: bool) -> Result:
     dtype, quantization = port.info.dtype, port.info.quantization
     if dtype == "string":

@@ -19,7 +19,7 @@ from inferd.fleet.node.ledger import Candidate, SeenOrder
 from inferd.fleet.node.lifecycle import SHOWN, Phase
 from inferd.fleet.node.updater import Updater
 from inferd.fleet.release import RELEASE, claimed, order_topic, status_topic, unseal
-from inferd.fleet.report import READS, Report
+from inferd.fleet.report import Report
 from inferd.fleet.signing import Refused
 from inferd.mqtt.connection import Connection, Message
 from inferd.protocol.replies import timestamp
@@ -179,7 +179,7 @@ class Fleet:
         if updater.trial is not None and report.wants(updater.trial[0].target, updater.trial[0].release.number):
             report = replace(report, shadow=updater.trial[1].figures(), shadow_wait_s=updater.trial[1].wait_s)
         report = replace(report, running_target=running_target, seen=seen, probation_s=fleet.probation_s)
-        return replace(report, reads=READS, nonce=self._commands.nonce)
+        return replace(report, nonce=self._commands.nonce)
 
 
 def create(host: Host, control: Connection) -> Feature:

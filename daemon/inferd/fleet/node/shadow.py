@@ -14,12 +14,14 @@ from msgspec.structs import replace
 
 from inferd.core.host import Host, Staged, Workload
 from inferd.core.jobs import Form, Frame, Job, Options, Outcome
+from inferd.devices.kind import named_kind
 from inferd.errors import Status
 from inferd.fleet.node.agreement import Agreement, compare
 from inferd.fleet.node.lifecycle import End, PhaseError, Wakeup
 from inferd.fleet.node.probation import by_model
 from inferd.fleet.node.shadow_tally import ModelTally, Pacer
 from inferd.fleet.report import ShadowFigures
+from inferd.manifest.device_kinds import DEVICE_KINDS
 from inferd.manifest.models import ModelSpec
 from inferd.util.futures import called_back
 from inferd.util.memory_file import memory_file
@@ -179,8 +181,10 @@ def _why_not(host: Host, workload: Workload, name: str) -> str | None:
         return "it has not changed"
     if info.stateful:
         return "its answers depend on its state"
-    if {spec.kneron_file for spec in running.values()} - {None, *(s.kneron_file for s in workload.models.values())}:
-        return "a Kneron device holds one NEF at a time"
+    for kind in (kind for kind in DEVICE_KINDS if named_kind(kind).holds_one_file):
+        staying = {None, *(spec.file_for(kind) for spec in workload.models.values())}
+        if any(spec.file_for(kind) not in staying for spec in running.values()):
+            return f"a {kind.title()} device holds one file at a time"
     return None
 
 

@@ -47,10 +47,8 @@ class RemoteNode:
         if not member.online:
             why = "is offline" if member.info else "is not known to the broker. Check its name and the prefix"
             raise SetupError(f"{self._name} {why}.")
-        if member.report is None:
+        if member.report is None or member.report.nonce is None:
             raise SetupError(f"{self._name} takes no commands. Give it a `fleet` section, and check the broker's ACL.")
-        if member.report.nonce is None:
-            raise SetupError(f"inferd on {self._name} is too old for commands. Upgrade it.")
         return member.report.nonce
 
     async def _exchange(self, command: NodeCommand) -> list[AnswerPart]:

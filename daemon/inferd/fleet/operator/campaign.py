@@ -197,7 +197,7 @@ class _Campaign:
         lines = [] if resumed else changes(before, new, members)
         self._progress.planned(order, before.release if before else None, None if resumed else lines)
         fit.check_canaries(spec.canaries, members)
-        warnings = [*fit.check_ages(order.release, members, urgent=self._proposal.gate is None)]
+        warnings: list[str] = []
         if self._proposal.gate is not None:
             warnings += fit.check_sources(new, members)
             warnings += fit.check_sites(whole, [*self._roster.members.values()] if node else state.members)
