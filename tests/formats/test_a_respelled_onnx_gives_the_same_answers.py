@@ -57,3 +57,23 @@ def test_a_real_classifier_keeps_its_answers_and_a_float_model_is_left_alone():
     best = [[model.infer(picture)["classes"][0]["class"] for picture in pictures] for model in models]
     assert np.mean(np.equal(*best)) >= 0.9
     assert respell(real("models/onnx/yolox_nano.onnx").read_bytes()) is None
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_8_bit_sums_never_saturate_even_where_layers_share_their_weights(tmp_path, optimize):
+    graph = """m (float[1, 16, 4, 4] x) => (float[1, 16, 4, 4] y, float[1, 16, 4, 4] z) {
+        stored = QuantizeLinear(x, one, zero)
+        real = DequantizeLinear(stored, one, zero)
+        real_w = DequantizeLinear(w, one, signed_zero)
+        real_v = DequantizeLinear(w, one, signed_zero)
+        a = Conv(real, real_w)
+        b = Conv <strides = [1, 1]> (real, real_v)
+        stored_a = QuantizeLinear(a, wide, zero)
+        stored_b = QuantizeLinear(b, wide, zero)
+        y = DequantizeLinear(stored_a, wide, zero)
+        z = DequantizeLinear(stored_b, wide, zero)
+    }"""
+    weights = {"one": np.float32(1), "wide": np.float32(16 * 127), "zero": np.uint8(0), "signed_zero": np.int8(0)}
+    path = onnx_models.save(tmp_path / "m.onnx", graph, weights | {"w": np.full((16, 16, 1, 1), 127, np.int8)})
+    outputs = inferd.load(path, task="tensors", optimize=optimize).infer(np.full((1, 16, 4, 4), 255, "f4"))["outputs"]
+    assert {*outputs["y"].flat, *outputs["z"].flat} == {16 * 127 * 255}

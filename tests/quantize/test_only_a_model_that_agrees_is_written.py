@@ -13,6 +13,7 @@ from inferd.quantize.trial import TrialModel
 from tests.support import onnx_models, tflite
 from tests.support.data import real
 from tests.support.quantizer import quantize
+from tests.support.startup import at_startup
 
 
 def searched(path, monkeypatch, least=0.9):
@@ -34,7 +35,9 @@ def test_a_real_detector_finds_the_same_and_needs_no_more_keys(tmp_path):
     original, pictures = real("models/yolo_copyleft/yolov5n-fp16.tflite"), real("eval/coco_val128/images")
     (tmp_path / "broken.jpg").write_bytes(b"\xff\xd8\xff")
     files = [tmp_path / "broken.jpg", *sorted(pictures.iterdir())[:6]]
-    done = quantize("--json", original, *files, "--out", tmp_path / "8.tflite")
+    # Whether 8 bits are faster depends on the processor, and is for `make bench-quantize` to show.
+    faster = at_startup(tmp_path, "inferd", "import inferd.quantize.search as s; s.request_ms = lambda *_: [2, 1]")
+    done = quantize("--json", original, *files, "--out", tmp_path / "8.tflite", first_on_path=faster.values())
     assert done.returncode == 0 and "broken.jpg is left out" in done.stderr, done.stderr
     assert json.loads(done.stdout)["files"] == {"calibrated": 3, "compared": 3}
     before, after = (describe(path.read_bytes()) for path in (original, tmp_path / "8.tflite"))

@@ -104,32 +104,29 @@ def test_corners_are_not_read_as_centres(path, refusal):
     assert "corners" in refusal(network(path, {"output": [table]}, softmax=True))
 
 
-def test_an_entry_that_gave_outputs_for_pictures_still_does(path):
-    canned(path, [finished(300)], "uint8", SIDE)
-    assert "outputs" in inferd.load(path).infer(SQUARE)
-    assert advice(path) == {"task": "detect"}
-    for keys in ({"task": "detect"}, {"decoder": "yolo_end2end"}, {"labels": ["a", "b"]}):
-        assert detections(inferd.load(path, **keys)) == one(1)
-    assert "outputs" in inferd.load(canned(path, [finished(300)], "float32", SIDE), normalize={"std": 255}).infer(
-        SQUARE
-    )
+@pytest.mark.parametrize(
+    ("dtype", "keys"),
+    [
+        ("uint8", {}),
+        ("uint8", {"task": "detect"}),
+        ("uint8", {"decoder": "yolo_end2end"}),
+        ("uint8", {"labels": ["a", "b"]}),
+        ("float32", {}),
+        ("float32", {"normalize": {"std": 255}}),
+    ],
+)
+def test_a_recognised_detector_detects_whatever_else_its_entry_says(path, dtype, keys):
+    model = inferd.load(canned(path, [finished(300)], dtype, SIDE), **keys)
+    assert detections(model) == one(1)
+    blank = np.zeros((1, SIDE, SIDE, 3), dtype)
+    assert "detections" in model.infer(blank) and "outputs" in model.infer(blank, outputs=[0])
 
 
-def test_one_that_refused_pictures_detects_and_still_gives_outputs_for_tensors(path):
-    canned(path, [finished(300)], "float32", SIDE)
-    blank = np.zeros((1, SIDE, SIDE, 3), np.float32)
-    assert detections(inferd.load(path)) == one(1)
-    assert "outputs" in inferd.load(path).infer(blank)
-    assert "outputs" in inferd.load(path).infer(np.concatenate([blank, blank]))
-    assert "detections" in inferd.load(path, task="detect").infer(blank)
-
-
-def test_a_model_that_only_has_a_detectors_shape_goes_on_serving_tensors(path):
-    model = inferd.load(canned(path, [np.full((1, 10, 6), 0.5)], "float32", SIDE))
-    assert "outputs" in model.infer(np.zeros((1, SIDE, SIDE, 3), np.float32))
-    with pytest.raises(inferd.InferenceError, match="class number"):
-        model.infer(SQUARE)
-    assert advice(path) == {"task": "tensors"}
+def test_a_model_that_only_has_a_detectors_shape_is_refused_with_the_key_to_add(path):
+    canned(path, [np.full((1, 10, 6), 0.5)], "float32", SIDE)
+    with pytest.raises(inferd.InferenceError, match=r"class number.*`task: tensors`"):
+        inferd.load(path)
+    assert "outputs" in inferd.load(path, task="tensors").infer(np.zeros((1, SIDE, SIDE, 3), np.float32))
 
 
 def test_logits_are_offered_a_softmax(path):

@@ -44,11 +44,11 @@ def test_a_yolo_calibrated_on_another_range_keeps_its_accuracy():
     assert map50(loaded.infer) >= 0.215 - 0.02
 
 
-def test_yolo26_is_a_detector_that_still_gives_outputs_for_tensors():
+def test_yolo26_is_a_detector_that_gives_its_outputs_on_request():
     loaded = load("yolo_copyleft/yolo26n_int8", optimize=False)
     best = [(each["label"], each["score"] > 0.8) for each in loaded.infer(image("street/peds_0.jpg"))["detections"]]
     assert best[:5] == [("person", True)] * 4 + [("car", True)]
-    assert loaded.infer(np.zeros((1, 640, 640, 3), np.float32))["outputs"]["Identity"].shape == (1, 300, 6)
+    assert loaded.infer(np.zeros((1, 640, 640, 3), np.float32), outputs=[0])["outputs"]["Identity"].shape == (1, 300, 6)
 
 
 @pytest.mark.parametrize(

@@ -115,9 +115,8 @@ class ModelSpec(_ModelFiles, frozen=True, kw_only=True):
         """`run_on`, or by default each accelerator that has a file, with the CPU last."""
         if self.run_on is not None:
             return self.run_on
-        return tuple(name for name, kind in DEVICE_KINDS.items() if not kind.section and self.file_for(name)) or (
-            "cpu",
-        )
+        own = [name for name, kind in DEVICE_KINDS.items() if kind.own_file and self.file_for(name)]
+        return (*own, "cpu") if self.file or not own else tuple(own)
 
     def file_for(self, kind: str) -> str | None:
         path: str | None = getattr(self, file_key(kind))

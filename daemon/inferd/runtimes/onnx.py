@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from inferd.core.bundles import Bundle, BundledFile
 from inferd.errors import InferenceError, SetupError, bad_request, model_error
 from inferd.formats.description import Description, Tensor
-from inferd.formats.optimize.onnx import respell
+from inferd.formats.optimize.onnx import respell, with_unsigned_weights
 from inferd.inputs.tensors import DTYPES
 from inferd.protocol.requests import over_limit
 from inferd.runtimes import memory
@@ -29,6 +30,7 @@ _TOO_BIG = re.compile(r"overflow|bad_alloc|[Ff]ailed to allocate|[Oo]ut of memor
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed:|\S+\.(?:cc|h):\d+ .*?\) (?:const )?",
 )
+_SHARED_WEIGHTS = "Attempt to replace the existing tensor"  # `x64quantprecision` converts such ones twice
 _FATAL_ONLY = 4  # of the log's levels: every other message also comes as an exception
 
 
@@ -50,12 +52,20 @@ def session_options(threads: int = 1) -> Any:
     options.intra_op_num_threads, options.log_severity_level = threads, _FATAL_ONLY
     options.add_session_config_entry("session.load_model_format", "ONNX")  # the format that was checked
     options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads would keep their cores
+    # Without VNNI, the quick 8-bit kernels of x86 saturate. ShuffleNet's top-1 then falls from 0.8 to 0.68.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     return options
 
 
 def open_session(model: str | bytes, options: Any, providers: Sequence[Any] = ("CPUExecutionProvider",)) -> Any:
     """Without `enable_fallback`, a provider that fails would be swapped for the CPU in silence."""
-    return onnx_runtime().InferenceSession(model, options, providers, enable_fallback=0)
+    opened = partial(onnx_runtime().InferenceSession, sess_options=options, providers=providers, enable_fallback=0)
+    try:
+        return opened(model)
+    except Exception as error:
+        if _SHARED_WEIGHTS not in str(error):
+            raise
+    return opened(with_unsigned_weights(model if isinstance(model, bytes) else Path(model).read_bytes()))
 
 
 def said(error: object) -> str:

@@ -22,4 +22,6 @@ def system_error(error: BaseException | None) -> OSError | None:
 def reason(error: Exception) -> str:
     if isinstance(error, httpx2.HTTPStatusError):
         return f"HTTP {error.response.status_code}"
+    if isinstance(error, httpx2.RemoteProtocolError):
+        return f"the answer ended early, or is not HTTP ({error})"
     return "it timed out" if isinstance(error, httpx2.TimeoutException) else str(error) or str(system_error(error))

@@ -4,6 +4,7 @@ Such a model is float operators between DequantizeLinear and QuantizeLinear, and
 it knows. Both passes are exact by ONNX's own rules, so they need no trial. Field numbers are those of onnx.proto.
 """
 
+import functools
 import platform
 from collections.abc import Sequence
 
@@ -34,6 +35,14 @@ def respell(data: bytes) -> bytes | None:
     return model.without(7) + encode(7, editor.graph_bytes()) if editor.replaced else None
 
 
+def with_unsigned_weights(data: bytes) -> bytes:
+    """The same model with its int8 weights as uint8, which no processor's kernels saturate on."""
+    model = ProtoMessage(data)
+    editor = _Editor(OnnxGraph(model.message(7)))
+    editor.unsign_weights()
+    return model.without(7) + encode(7, editor.graph_bytes())
+
+
 class _Editor:
     def __init__(self, graph: OnnxGraph) -> None:
         self._graph = graph
@@ -52,6 +61,19 @@ class _Editor:
                     steps = Quantization(self._steps[each][0].scale, self._steps[each][0].zero_point + 128)
                     self._steps[each], each.inputs[2] = (steps, "uint8"), self._constant(steps.zero_point, "uint8")
                     self.replaced[each] = _node(each.operator, each.inputs, each.outputs)
+
+    def unsign_weights(self) -> None:
+        @functools.cache
+        def unsigned(name: str) -> str:
+            tensor = self._graph.initializers[name]
+            values = np.frombuffer(tensor.blobs(9)[-1], np.int8) if tensor.has(9) else np.array(tensor.integers(5))
+            return self._constant(values.reshape(tensor.integers(1)).astype(np.int16) + 128, "uint8")
+
+        signed = {name for name, tensor in self._graph.initializers.items() if tensor.integer(2) == _STORED["int8"]}
+        for node in self._graph.nodes:
+            if node.operator == _DEQUANTIZE and len(node.inputs) == 3 and signed.issuperset(node.inputs[::2]):
+                inputs = encode(1, unsigned(node.inputs[0]), node.inputs[1], unsigned(node.inputs[2]))
+                self.replaced[node] = OnnxNode(ProtoMessage(inputs + node.message.without(1)))
 
     def stay_in_8_bits(self) -> None:
         """A limit or a margin between like steps needs no floats."""
@@ -121,7 +143,7 @@ class _Editor:
         return np.asarray(steps.real(values) if steps else values, np.float32)
 
     def _constant(self, values: ArrayLike, dtype: str) -> str:
-        name, stored = f"inferd/{len(self._constants)}", np.asarray(values).astype(dtype)
+        name, stored = f"inferd/{len(self._graph.initializers) + len(self._constants)}", np.asarray(values).astype(dtype)
         fields = encode(1, *stored.shape), encode(2, _STORED[dtype]), encode(8, name), encode(9, stored.tobytes())
         self._constants.append(b"".join(fields))
         return name
