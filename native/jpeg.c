@@ -225,6 +225,7 @@ static void lay_out(Decoder *decoder, int sides[][2], uint8_t *out[])
     uint8_t *block = scratch(SCRATCH_PLANES, size);
     if (!block)
         stop(decoder, JPEG_NO_MEMORY);
+    decoder->jpeg->picture_bytes = size;
     for (int c = 0; c < decoder->planes; c++)
         planes[c].data = out[c] = block + starts[c];
 }
@@ -314,8 +315,26 @@ static void decode_by_libjpeg(Decoder *decoder)
     }
 }
 
-static void decode(Decoder *decoder, const uint8_t *data, size_t size, JpegLimits limits, const double crop[4],
-                   const Target *target)
+/* A plan whose region holds every crop, at the finest scale that any of them needs. */
+static Plan plan_for_all(const Jpeg *jpeg, int orientation, const double *crops, size_t count, const Target *target)
+{
+    Plan all = plan_fit(jpeg->width, jpeg->height, orientation, crops, target);
+    double zoom[2] = {0, 0};
+    for (size_t i = 0; count > 1 && i < count; i++) {
+        Plan plan = plan_fit(jpeg->width, jpeg->height, orientation, crops + 4 * i, target);
+        for (int axis = 0; axis < 2; axis++) {
+            Span one = plan.region[axis], *held = &all.region[axis];
+            int start = LESSER(one.start, held->start);
+            *held = (Span){start, GREATER(one.start + one.size, held->start + held->size) - start};
+            zoom[axis] = GREATER(zoom[axis], (double)plan.resized[axis] / one.size);
+            all.resized[axis] = (int)(held->size * zoom[axis] + 0.5); /* sides of 16 and 14 bits, so this fits */
+        }
+    }
+    return all;
+}
+
+static void decode(Decoder *decoder, const uint8_t *data, size_t size, JpegLimits limits, const double *crops,
+                   size_t count, const Target *target)
 {
     j_decompress_ptr info = &decoder->info;
     Jpeg *jpeg = decoder->jpeg;
@@ -334,7 +353,7 @@ static void decode(Decoder *decoder, const uint8_t *data, size_t size, JpegLimit
         expect_no_end(decoder);
 
     jpeg->picture = (Picture){.colour = colour_of(decoder)};
-    jpeg->plan = plan_fit(jpeg->width, jpeg->height, GREATER(decoder->orientation, 1), crop, target);
+    jpeg->plan = plan_for_all(jpeg, GREATER(decoder->orientation, 1), crops, count, target);
     decoder->planes = planes_needed(jpeg->picture.colour, target);
     for (int axis = 0; axis < 2; axis++) {
         int pixels = mcu_pixels(decoder, axis);
@@ -349,14 +368,14 @@ static void decode(Decoder *decoder, const uint8_t *data, size_t size, JpegLimit
         decode_by_libjpeg(decoder);
 }
 
-JpegStatus jpeg_decode(const uint8_t *data, size_t size, JpegLimits limits, const double crop[4], const Target *target,
-                       Jpeg *jpeg)
+JpegStatus jpeg_decode(const uint8_t *data, size_t size, JpegLimits limits, const double *crops, size_t count,
+                       const Target *target, Jpeg *jpeg)
 {
     Decoder decoder = {.jpeg = jpeg, .status = JPEG_DECODED, .progress.progress_monitor = on_progress};
     decoder.info.err = jpeg_std_error(&decoder.errors);
     decoder.errors.error_exit = on_error;
     decoder.errors.emit_message = on_message;
-    decode(&decoder, data, size, limits, crop, target);
+    decode(&decoder, data, size, limits, crops, count, target);
     jpeg_destroy_decompress(&decoder.info);
     return decoder.status;
 }

@@ -10,8 +10,9 @@ typedef struct {
 } JpegLimits;
 
 typedef struct {
-    Picture picture; /* in this thread's scratch memory */
-    Plan plan;
+    Picture picture; /* in this thread's scratch memory, which starts with the first plane */
+    size_t picture_bytes;
+    Plan plan; /* of a lone crop. With several, its region holds them all */
     int width, height; /* as stored */
     long long needed_bytes;
     char fault[300];   /* a sentence for the sender */
@@ -23,5 +24,6 @@ extern _Atomic bool reduced_enabled;
 /* Call once, before any decoding. */
 void jpeg_setup(void);
 
-JpegStatus jpeg_decode(const uint8_t *data, size_t size, JpegLimits limits, const double crop[4], const Target *target,
-                       Jpeg *jpeg);
+/* Decodes enough for each of `count` crops, which is at least 1. */
+JpegStatus jpeg_decode(const uint8_t *data, size_t size, JpegLimits limits, const double *crops, size_t count,
+                       const Target *target, Jpeg *jpeg);

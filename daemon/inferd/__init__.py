@@ -12,14 +12,14 @@ __all__ = ["AsyncClient", "Client", "InferenceError", "__version__", "load", "nm
 _HOMES = {
     "AsyncClient": "inferd.client.async_api",
     "Client": "inferd.client.api",
-    "load": "inferd.engine.local",
-    "nms": "inferd.engine.local",
+    "load": "inferd.engine.api",
+    "nms": "inferd.engine.api",
 }
 
 if TYPE_CHECKING:
     from inferd.client.api import Client
     from inferd.client.async_api import AsyncClient
-    from inferd.engine.local import load, nms
+    from inferd.engine.api import load, nms
 else:
 
     def __getattr__(name):

@@ -52,6 +52,14 @@ def fit_jpeg(
 ) -> _Placement:
     """Decode as little of a JPEG as `target` needs, upright by its EXIF orientation, and write the tensor to `out`."""
 
+def decode_jpeg(
+    jpeg: _Buffer, target: _Target, crops: tuple[_Box, ...], max_pixels: int, max_bytes: int = ..., /
+) -> object:
+    """Decode as much of a JPEG as all of `crops` need, for `fit_decoded`."""
+
+def fit_decoded(decoded: object, target: _Target, out: _Buffer, crop: _Box | None, /) -> _Placement:
+    """As `fit_jpeg`, for one of the crops that `decode_jpeg` was given."""
+
 def fit_pixels(
     pixels: _Buffer,
     width: int,

@@ -24,30 +24,36 @@ static bool read_crop(PyObject *given, double crop[4])
                    "crop must be finite");
 }
 
-static bool read_request(Loans *loans, Request *request)
+static bool read_target(Loans *loans, PyObject *given, Target *t, Tensor *table)
 {
-    Target *t = &request->target;
     int planar, resize, bgr = false;
     PyObject *given_table;
-    Tensor table, out;
-    if (!PyArg_ParseTuple(request->given_target, "iiipiiO|p:target", &t->width, &t->height, &t->channels, &planar,
-                          &resize, &t->fill, &given_table, &bgr) ||
-        !borrow(loans, given_table, "the table", NUMBERS, &table) ||
-        !borrow(loans, request->given_out, "out", NUMBERS | WRITABLE, &out))
+    if (!PyArg_ParseTuple(given, "iiipiiO|p:target", &t->width, &t->height, &t->channels, &planar, &resize, &t->fill,
+                          &given_table, &bgr) ||
+        !borrow(loans, given_table, "the table", NUMBERS, table))
         return false;
     t->planar = planar;
     t->bgr = bgr;
     t->resize = resize;
-    t->item_size = out.type == TYPE_FLOAT32 ? 4 : 1;
-    t->table = table.data;
-    t->out = (void *)out.data;
+    t->item_size = table->type == TYPE_FLOAT32 ? 4 : 1;
+    t->table = table->data;
     return require(t->width > 0 && t->width <= MAX_TENSOR_SIDE && t->height > 0 && t->height <= MAX_TENSOR_SIDE,
                    "a tensor's sides must be 1 to %d", MAX_TENSOR_SIDE) &&
            require(t->channels == 1 || t->channels == 3 || t->channels == 4, "a tensor must have 1, 3 or 4 channels") &&
            require(resize >= RESIZE_STRETCH && resize <= RESIZE_PAD, "resize must be 0 to 4") &&
            require(t->fill >= 0 && t->fill <= 255, "fill must be 0 to 255") &&
-           require(table.count == (size_t)t->channels * 256, "the table must have 256 values a channel") &&
-           require(out.type == table.type, "out must be of the table's type") &&
+           require(table->count == (size_t)t->channels * 256, "the table must have 256 values a channel");
+}
+
+static bool read_request(Loans *loans, Request *request)
+{
+    Target *t = &request->target;
+    Tensor table, out;
+    if (!read_target(loans, request->given_target, t, &table) ||
+        !borrow(loans, request->given_out, "out", NUMBERS | WRITABLE, &out))
+        return false;
+    t->out = (void *)out.data;
+    return require(out.type == table.type, "out must be of the table's type") &&
            require(out.count == (size_t)t->width * t->height * t->channels,
                    "out must hold %d x %d x %d values, not %zu", t->height, t->width, t->channels, out.count) &&
            read_crop(request->given_crop, request->crop);
@@ -65,13 +71,29 @@ static PyObject *placement(const Plan *plan)
                          plan->offset[1], plan->orientation);
 }
 
-static PyObject *fit_decoded(Picture picture, int width, int height, int orientation, const Request *request)
+static PyObject *fit_picture(Picture picture, int width, int height, int orientation, const Request *request)
 {
     Plan plan = plan_fit(width, height, orientation, request->crop, &request->target);
     PyThreadState *thread = PyEval_SaveThread();
     bool done = fit(&picture, &plan, &request->target);
     PyEval_RestoreThread(thread);
     return done ? placement(&plan) : PyErr_NoMemory();
+}
+
+static PyObject *refuse(JpegStatus status, const Jpeg *jpeg)
+{
+    if (status == JPEG_FAULTY) {
+        PyErr_SetString(picture_error, jpeg->fault);
+    } else if (status == JPEG_TOO_LARGE || status == JPEG_NEEDS_ROOM) {
+        bool large = status == JPEG_TOO_LARGE;
+        PyObject *size = Py_BuildValue(large ? "ii" : "iiL", jpeg->width, jpeg->height, jpeg->needed_bytes);
+        if (size)
+            PyErr_SetObject(large ? picture_too_large : picture_needs_room, size);
+        Py_XDECREF(size);
+    } else {
+        PyErr_NoMemory();
+    }
+    return NULL;
 }
 
 static PyObject *py_fit_jpeg(PyObject *Py_UNUSED(module), PyObject *args)
@@ -88,23 +110,93 @@ static PyObject *py_fit_jpeg(PyObject *Py_UNUSED(module), PyObject *args)
 
     Jpeg jpeg;
     PyThreadState *thread = PyEval_SaveThread();
-    JpegStatus status = jpeg_decode(file.data, file.count, limits, request.crop, &request.target, &jpeg);
+    JpegStatus status = jpeg_decode(file.data, file.count, limits, request.crop, 1, &request.target, &jpeg);
     if (status == JPEG_DECODED && !fit(&jpeg.picture, &jpeg.plan, &request.target))
         status = JPEG_NO_MEMORY;
     PyEval_RestoreThread(thread);
 
-    if (status == JPEG_FAULTY) {
-        PyErr_SetString(picture_error, jpeg.fault);
-    } else if (status == JPEG_TOO_LARGE || status == JPEG_NEEDS_ROOM) {
-        bool large = status == JPEG_TOO_LARGE;
-        PyObject *size = Py_BuildValue(large ? "ii" : "iiL", jpeg.width, jpeg.height, jpeg.needed_bytes);
-        if (size)
-            PyErr_SetObject(large ? picture_too_large : picture_needs_room, size);
-        Py_XDECREF(size);
-    } else if (status == JPEG_NO_MEMORY) {
-        PyErr_NoMemory();
+    return finish(&loans, status == JPEG_DECODED ? placement(&jpeg.plan) : refuse(status, &jpeg));
+}
+
+/* A decoded JPEG with its own memory, so that it outlasts the call. */
+typedef struct {
+    Jpeg jpeg;
+    int planes;
+    uint8_t samples[];
+} KeptJpeg;
+
+static const char KEPT_JPEG[] = "inferd._native.DecodedJpeg";
+
+static void free_kept(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, KEPT_JPEG)); }
+
+static PyObject *keep(const Jpeg *jpeg, const Target *target)
+{
+    KeptJpeg *kept = malloc(sizeof *kept + jpeg->picture_bytes);
+    if (!kept)
+        return PyErr_NoMemory();
+    const Plane *planes = jpeg->picture.planes;
+    kept->jpeg = *jpeg;
+    kept->planes = planes_needed(jpeg->picture.colour, target);
+    memcpy(kept->samples, planes[0].data, jpeg->picture_bytes);
+    for (int c = 0; c < kept->planes; c++)
+        kept->jpeg.picture.planes[c].data = kept->samples + (planes[c].data - planes[0].data);
+    PyObject *capsule = PyCapsule_New(kept, KEPT_JPEG, free_kept);
+    if (!capsule)
+        free(kept);
+    return capsule;
+}
+
+static PyObject *py_decode_jpeg(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Loans loans = {0};
+    PyObject *given, *given_target, *given_crops;
+    Tensor file, table;
+    Target target = {0};
+    JpegLimits limits = {.bytes = LLONG_MAX};
+    if (!PyArg_ParseTuple(args, "OO!O!L|L:decode_jpeg", &given, &PyTuple_Type, &given_target, &PyTuple_Type,
+                          &given_crops, &limits.pixels, &limits.bytes) ||
+        !borrow(&loans, given, "jpeg", UINT8, &file) || !read_target(&loans, given_target, &target, &table) ||
+        !require(PyTuple_GET_SIZE(given_crops) > 0, "crops must not be empty"))
+        return finish(&loans, NULL);
+    size_t count = PyTuple_GET_SIZE(given_crops), read = 0;
+    double *crops = malloc(count * 4 * sizeof *crops);
+    while (crops && read < count && read_crop(PyTuple_GET_ITEM(given_crops, read), crops + 4 * read))
+        read++;
+    PyObject *result = crops ? NULL : PyErr_NoMemory();
+    if (read == count) {
+        Jpeg jpeg;
+        PyThreadState *thread = PyEval_SaveThread();
+        JpegStatus status = jpeg_decode(file.data, file.count, limits, crops, count, &target, &jpeg);
+        PyEval_RestoreThread(thread);
+        result = status == JPEG_DECODED ? keep(&jpeg, &target) : refuse(status, &jpeg);
     }
-    return finish(&loans, status == JPEG_DECODED ? placement(&jpeg.plan) : NULL);
+    free(crops);
+    return finish(&loans, result);
+}
+
+static bool lies_within(Span inner, Span outer)
+{
+    return inner.start >= outer.start && inner.start + inner.size <= outer.start + outer.size;
+}
+
+static PyObject *py_fit_decoded(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Loans loans = {0};
+    Request request;
+    PyObject *given;
+    const KeptJpeg *kept;
+    if (!PyArg_ParseTuple(args, "OO!OO:fit_decoded", &given, &PyTuple_Type, &request.given_target, &request.given_out,
+                          &request.given_crop) ||
+        !(kept = PyCapsule_GetPointer(given, KEPT_JPEG)) || !read_request(&loans, &request))
+        return finish(&loans, NULL);
+    const Jpeg *jpeg = &kept->jpeg;
+    Plan plan = plan_fit(jpeg->width, jpeg->height, jpeg->plan.orientation, request.crop, &request.target);
+    if (!require(lies_within(plan.region[0], jpeg->plan.region[0]) &&
+                     lies_within(plan.region[1], jpeg->plan.region[1]) &&
+                     planes_needed(jpeg->picture.colour, &request.target) <= kept->planes,
+                 "the JPEG was not decoded for this crop and target"))
+        return finish(&loans, NULL);
+    return finish(&loans, fit_picture(jpeg->picture, jpeg->width, jpeg->height, plan.orientation, &request));
 }
 
 static PyObject *py_fit_pixels(PyObject *Py_UNUSED(module), PyObject *args)
@@ -123,7 +215,7 @@ static PyObject *py_fit_pixels(PyObject *Py_UNUSED(module), PyObject *args)
                  width, channels))
         return finish(&loans, NULL);
     Picture picture = packed_picture(pixels.data, width, channels);
-    return finish(&loans, fit_decoded(picture, width, height, orientation, &request));
+    return finish(&loans, fit_picture(picture, width, height, orientation, &request));
 }
 
 static PyObject *py_fit_frame(PyObject *Py_UNUSED(module), PyObject *args)
@@ -141,7 +233,7 @@ static PyObject *py_fit_frame(PyObject *Py_UNUSED(module), PyObject *args)
                  "planes are too short for %d x %d", width, height))
         return finish(&loans, NULL);
     Picture picture = frame_picture(planes.data, width, height, full_range, bt709);
-    return finish(&loans, fit_decoded(picture, width, height, 1, &request));
+    return finish(&loans, fit_picture(picture, width, height, 1, &request));
 }
 
 static PyObject *py_use_reduced_decoder(PyObject *Py_UNUSED(module), PyObject *enabled)
@@ -154,6 +246,8 @@ int add_pictures(PyObject *module)
 {
     static PyMethodDef functions[] = {
         {"fit_jpeg", py_fit_jpeg, METH_VARARGS, NULL},
+        {"decode_jpeg", py_decode_jpeg, METH_VARARGS, NULL},
+        {"fit_decoded", py_fit_decoded, METH_VARARGS, NULL},
         {"fit_pixels", py_fit_pixels, METH_VARARGS, NULL},
         {"fit_frame", py_fit_frame, METH_VARARGS, NULL},
         {"use_reduced_decoder", py_use_reduced_decoder, METH_O, NULL},

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from tests.support import tflite
+from tests.support.cameras import clip
 
 PAINTS = {"brick": (170, 60, 40), "Küche 2": (40, 160, 70), "sky": (70, 120, 220)}
 
@@ -49,6 +50,12 @@ def test_the_printed_entries_answer_as_a_classifier_does(cli, teach):
     assert [each["label"] for each in chosen["classes"]] == ["sky"]
     assert "mean: ok (classify, ran on the CPU, 1 check passed)" in cli("check", "m.yaml").stdout
     assert json.loads(cli("eval", "--manifest", "m.yaml", "mean", "set", "--json").stdout)["score"] == 1
+
+
+def test_the_head_answers_for_a_video_too(cli, teach):
+    manifest_from(teach())
+    replies = cli("infer", "--manifest", "m.yaml", "mean", clip(Path("sky.mp4"), [painted(PAINTS["sky"])] * 2)).replies
+    assert [reply["classes"][0]["label"] for reply in replies] == ["sky"] * 2
 
 
 def test_a_class_that_the_head_lacks_fails_at_load(cli, teach):

@@ -6,7 +6,7 @@ import time
 
 from PIL import Image
 
-from inferd.evidence.file import EVIDENCE, NAME, SET_ASIDE, Record, RecordFile
+from inferd.evidence.file import EVIDENCE, NAME, Record, RecordFile
 from tests.streams.outage import outage
 from tests.streams.scenes import EMPTY, SIZE, Topics, person
 from tests.support.broker import Broker
@@ -17,6 +17,7 @@ from tests.support.small_disk import SmallDisk
 from tests.support.waiting import until
 
 DOOR = {"source": "mqtt:door", "model": "objects", "fps": 50, "motion": False, "leave_after_ms": 0, "evidence": True}
+SET_ASIDE = "evidence.damaged"
 
 
 def visit(node):

@@ -53,8 +53,10 @@ def test_forged_replayed_and_misaddressed_commands_are_refused(nodes, desk, brok
         return purpose.sign(NodeCommand(**fields), key)
 
     with Bus(broker, [f"{a.root}/command", f"{a.root}/command/result/#"]) as bus:
+        sent = set()
 
         def said(payload):
+            sent.add(payload if isinstance(payload, bytes) else payload.encode())
             topic = f"{a.root}/command/result/{json.loads(payload)['order']['id']}"
             bus.messages[topic].clear()
             bus.publish(f"{a.root}/command", payload, qos=1)
@@ -74,8 +76,9 @@ def test_forged_replayed_and_misaddressed_commands_are_refused(nodes, desk, brok
         ]:
             assert says in said(payload)
         assert status(a)["nonce"] == nonce
+        a.bus.messages[f"{a.root}/status"].clear()
         desk.ask("a", "restart")
-        restart = bus.wait(f"{a.root}/command").payload
+        restart = bus.first(f"{a.root}/command", lambda message: message.payload not in sent).payload
         status(a, lambda report: report["nonce"] != nonce)
         a.wait_online()
         assert "a replay" in said(restart) and answer(a.ask("m", X)) == 0

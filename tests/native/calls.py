@@ -52,8 +52,11 @@ def sound_calls(rng):
 
     fields = (classes + 5, rows) if turned else (rows, classes + 5)
     gate = _native.MotionGate()
+    jpeg, crops = np.frombuffer(pick(rng, *JPEGS), np.uint8).copy(), (crop, (0.5, 0.5, 0.6, 0.7))
     return [
         (_native.fit_jpeg, (np.frombuffer(pick(rng, *JPEGS), np.uint8).copy(), *fit(), 10**6)),
+        (_native.decode_jpeg, (jpeg, target, crops, 10**6)),
+        (_native.fit_decoded, (_native.decode_jpeg(jpeg, target, crops, 10**6), *fit())),
         (_native.fit_pixels, (octets(h, w, depth), w, h, depth, int(rng.integers(1, 9)), *fit())),
         (_native.fit_frame, (octets(w * h + 2 * ((w + 1) // 2) * ((h + 1) // 2)), w, h, turned, depth == 1, *fit())),
         (_native.top_k, (*tensor(rows), selection[3], selection[0], allowed)),

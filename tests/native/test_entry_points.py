@@ -84,6 +84,7 @@ def test_vector_code_gives_the_same_bits_as_portable_code():
         return [
             (function(*arguments), [a.tobytes() for a in arguments if isinstance(a, np.ndarray)])
             for function, arguments in sound_calls(np.random.default_rng(seed))
+            if function is not _native.decode_jpeg  # whose result only `fit_decoded` can read
         ]
 
     try:

@@ -1,14 +1,13 @@
-"""What the features are offered: backlog jobs, spare jobs, taps, and the hash of the model that answered."""
+"""What the features are offered: backlog jobs, spare jobs, samplers, and the hash of the model that answered."""
 
 import asyncio
 import hashlib
 import math
-from functools import partial
 
 import pytest
 
 from inferd.core.host import Workload
-from inferd.core.jobs import Form
+from inferd.core.jobs import Form, spare
 from inferd.util.futures import called_back
 from tests.support import tflite
 from tests.support.node import ask, manifest_of, running_node
@@ -35,16 +34,16 @@ def test_a_backlog_has_only_the_deadline_that_was_stated(add, monkeypatch, entry
     assert asyncio.run(scenario()) == [pytest.approx(left_s)]
 
 
-def test_a_tap_sees_the_outer_job_with_the_final_outcome_and_its_models_hash(add, tmp_path):
+def test_a_sampler_sees_the_outer_job_with_the_final_outcome_and_its_models_hash(add, tmp_path):
     words = {"file": table([[128] * 4], [1]).save(tmp_path / "table.tflite"), "head": "add"}
 
     async def scenario():
         async with running_node(add | {"words": words}) as node:
             seen = []
-            untap = node.requests.tap(lambda model, job, outcome: seen.append((model, job.payload, outcome)))
+            stop = node.requests.sample(lambda asked, it, began: seen.append((it.model, asked.payload, it.outcome)))
             outcome = await ask(node, "words", [0])
             assert (await ask(node, "nobody", [0])).model_sha is None
-            untap()
+            stop()
             await ask(node, "words", [0])
             assert seen == [("words", b"[0]", outcome)]
             return outcome
@@ -61,8 +60,8 @@ def test_a_spare_job_runs_on_a_staged_model_unheard_while_the_old_one_answers(ad
         async with running_node(add) as node, node.stage(Workload(new.models)) as staged:
             heard = []
             node.requests.observe(lambda *what: heard.append(what))
-            spare = await called_back(partial(staged.submit_spare, "add", Form.JSON, b"[0, 0, 0, 0]"))
+            tried = await called_back(lambda done: staged.submit(spare("add", Form.JSON, b"[0, 0, 0, 0]", done)))
             assert not heard
-            return [outcome.result()["outputs"]["y"]["data"][0] for outcome in (spare, await ask(node, "add", [0] * 4))]
+            return [outcome.result()["outputs"]["y"]["data"][0] for outcome in (tried, await ask(node, "add", [0] * 4))]
 
     assert asyncio.run(scenario()) == [5, 1]

@@ -6,7 +6,7 @@ import os
 import signal
 from functools import partial
 
-from inferd.core.jobs import Form, Outcome
+from inferd.core.jobs import Form, Outcome, Submission
 from inferd.errors import Status
 from inferd.protocol.replies import encode_brief
 from inferd.util.futures import called_back
@@ -23,7 +23,7 @@ def test_a_callback_that_raises_costs_no_other_job_its_answer(add, caplog):
             node.requests.observe(lambda *heard: 1 / 0)
             answers = []
             for number in range(20):
-                node.requests.submit("add", Form.JSON, b"[[-9, 0, 0, 0]]", lambda outcome: 1 / 0)
+                node.requests.submit(Submission("add", Form.JSON, b"[[-9, 0, 0, 0]]", lambda outcome: 1 / 0))
                 answers.append(ask(node, "add", [[number] * 4]))
             return [outcome.result()["outputs"]["y"]["data"][0] for outcome in await asyncio.gather(*answers)]
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import time
 
 import requests
 
@@ -19,7 +18,7 @@ class Outage:
 
     def __init__(self, node, broker, site):
         self.node, self.door = node, Topics(node, "door")
-        self.owed = []  # for each boot: its events that were a second old at its end
+        self.owed = []  # for each boot: the events that it had counted just before its end
         self._broker, self._site = broker, site
 
     def made(self):
@@ -30,7 +29,6 @@ class Outage:
 
     def kill_and_restart(self):
         self.owed.append(self.made())
-        time.sleep(1)  # the promise is about events of this age
         self.node.kill()
         self.node.start(wait=False)
 

@@ -4,14 +4,14 @@ import base64
 import json
 import os
 import signal
-import sqlite3
 import subprocess
 import sys
 import zlib
 
 import pytest
 
-from inferd.streams.outbox.file import NAME, SET_ASIDE, OutboxFile
+from inferd.stores.journal import Journal
+from inferd.streams.outbox.file import NAME, OutboxFile
 from inferd.streams.outbox.policy import OutboxEntry, Transaction
 from tests.streams.outage import outage
 from tests.streams.scenes import EMPTY, Topics, person
@@ -32,6 +32,7 @@ VERSION_1 = (
     "wGdB59QN+nwi+w6nWWJ0zEpeKe72irr0fYfv9UM00tfs+T3vyzhMws9bltNtgS8CAAAAAAAA8OfN/81XGk/UeC0aAAAAAAAAAPwCrZUabRzUbn"
     "VmHu2PBwJ2246MnhrbsVMzttv7M6Ln/ku+VZ8nq9+TRTfJMrk3U2/CfQeayk1u"
 )
+SET_ASIDE = "outbox.damaged"
 
 
 def events(first, count):
@@ -79,9 +80,9 @@ def test_events_survive_two_kills_while_the_broker_is_down(models, tmp_path):
         assert len({state.payload for state in states}) == 1 and sum(not state.retain for state in states) <= 1
 
 
-def test_nothing_is_written_while_the_broker_keeps_up_and_all_is_once_it_hangs(node, bus, broker):
-    def files():
-        return {path.name: (path.stat().st_size, path.stat().st_mtime_ns) for path in node.state_dir.glob("outbox*")}
+def test_nothing_is_stored_while_the_broker_keeps_up_and_all_is_once_it_hangs(node, bus, broker):
+    def files(pattern="outbox.sqlite*"):
+        return {path.name: (path.stat().st_size, path.stat().st_mtime_ns) for path in node.state_dir.glob(pattern)}
 
     with MjpegCamera(EMPTY) as camera, Proxy(broker) as proxy:
         node.write(mqtt={"url": proxy.url}, streams={"door": DOOR | {"source": camera.url}})
@@ -89,6 +90,9 @@ def test_nothing_is_written_while_the_broker_keeps_up_and_all_is_once_it_hangs(n
         for count, camera.scene in enumerate((person(0.1), EMPTY), 1):
             door.wait_events(count)
         assert door.counters() and files() == before and not any(event["replayed"] for event in door.events)
+        until(lambda: not Journal(node.state_dir / "outbox.pending", tuple[str, bytes]).read())
+        idle, frames = files("*.*"), door.counters()["frames"]
+        assert door.counters(lambda counters: counters["frames"] > frames + 20) and files("*.*") == idle
 
         proxy.tear(black_hole=True)
         camera.scene = person(0.1)
@@ -121,13 +125,7 @@ def torn_page(path):
         file.write(b"\xff" * 4096)
 
 
-def from_the_future(path):
-    with sqlite3.connect(path) as db:
-        db.execute("PRAGMA user_version = 2")
-    db.close()
-
-
-@pytest.mark.parametrize("damage", [garbage, cut_short, torn_page, from_the_future])
+@pytest.mark.parametrize("damage", [garbage, cut_short, torn_page])
 def test_a_damaged_outbox_is_set_aside_and_the_daemon_starts(node, bus, damage):
     damage(stocked(node.state_dir, 200))
     damaged = (node.state_dir / NAME).read_bytes()

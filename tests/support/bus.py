@@ -81,6 +81,13 @@ class Bus:
             assert met, f"timed out on {topic}; the latest was {heard[-1].payload[:2000] if heard else None}"
             return heard[-1]
 
+    def first(self, topic, condition, timeout=60):
+        """The first message that meets the condition, for a topic on which not only the last one counts."""
+        with self._news:
+            found = self._news.wait_for(lambda: next(filter(condition, self.messages[topic]), None), timeout)
+            assert found, f"timed out on {topic}, after {len(self.messages[topic])} others"
+            return found
+
     def latest(self, topic, condition=lambda fields: True, timeout=60):
         """Like `wait`, for JSON."""
         return decode(self.wait(topic, lambda m: m.payload and condition(decode(m.payload)), timeout).payload)

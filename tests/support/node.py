@@ -6,7 +6,7 @@ import contextlib
 import msgspec
 
 from inferd.core.host import Workload
-from inferd.core.jobs import Form
+from inferd.core.jobs import Form, Submission
 from inferd.manifest.document import Manifest
 from inferd.node.state import Node
 from inferd.util.futures import called_back
@@ -32,7 +32,7 @@ async def running_node(models, **keys):
 def ask(node, model, request, **keys):
     """A future of the outcome."""
     payload = msgspec.json.encode(request)
-    return called_back(lambda done: node.requests.submit(model, Form.JSON, payload, done, **keys))
+    return called_back(lambda done: node.requests.submit(Submission(model, Form.JSON, payload, done, **keys)))
 
 
 async def soon(condition):

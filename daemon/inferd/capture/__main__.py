@@ -86,7 +86,8 @@ def _drawn(command: Draw, body: bytes) -> bytes:
     from inferd.capture.stills import annotated_jpeg
 
     try:
-        return annotated_jpeg(command.frame or body, command.result, command.longest_side, _QUALITY, command.zones)
+        picture = command.frame or body
+        return annotated_jpeg(picture, command.result, command.longest_side, _QUALITY, command.zones, command.crop)
     except InferenceError:
         return b""
 

@@ -54,6 +54,7 @@ class Draw(IpcMessage, tag=5):
     result: dict[str, Any]
     zones: dict[str, tuple[tuple[float, float], ...]]
     longest_side: int
+    crop: Box | None = None  # of a picture on which nothing is drawn
 
 
 class SurveyScene(IpcMessage, tag=6):

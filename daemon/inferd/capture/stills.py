@@ -11,7 +11,7 @@ from PIL import Image
 from inferd._native import MotionGate
 from inferd.capture.blindness import Blindness
 from inferd.capture.watched import Watched
-from inferd.core.jobs import Frame
+from inferd.core.jobs import Box, Frame
 from inferd.drawing import annotate
 from inferd.errors import InferenceError
 from inferd.inputs.pictures import PictureInput
@@ -24,14 +24,15 @@ def annotated(
     result: Mapping[str, Any],
     size: tuple[int, int],
     zones: Mapping[str, Sequence[Sequence[float]]] | None = None,
+    crop: Box | None = None,
 ) -> Image.Image:
     """The picture is decoded as it was for the model, which has already held it to the limits, so the two agree."""
     upright = np.empty((size[1], size[0], 3), np.uint8)
     fit = PictureInput(*size, 3, np.uint8, max_megapixels=1e6)
     if isinstance(picture, Frame):
-        fit.from_frame(picture, upright)
+        fit.from_frame(picture, upright, crop)
     else:
-        fit.from_file(picture, upright)
+        fit.from_file(picture, upright, crop)
     image = Image.fromarray(upright)
     return annotate(image, result, zones) if zones or result.keys() - {"image"} else image
 
@@ -42,12 +43,14 @@ def annotated_jpeg(
     longest_side: int,
     quality: int,
     zones: Mapping[str, Sequence[Sequence[float]]] | None = None,
+    crop: Box | None = None,
 ) -> bytes:
     """Raises `InferenceError` if the picture cannot be read."""
-    whole = result["image"]["width"], result["image"]["height"]
+    left, top, right, bottom = crop or (0, 0, 1, 1)
+    whole = max(result["image"]["width"] * (right - left), 1), max(result["image"]["height"] * (bottom - top), 1)
     width, height = (max(1, round(side * min(1, longest_side / max(whole)))) for side in whole)
     jpeg = io.BytesIO()
-    annotated(picture, result, (width, height), zones).save(jpeg, "JPEG", quality=quality)
+    annotated(picture, result, (width, height), zones, crop).save(jpeg, "JPEG", quality=quality)
     return jpeg.getvalue()
 
 

@@ -21,6 +21,7 @@ from inferd.manifest.reader import CREDENTIALS
 from inferd.manifest.rules import Faults
 from inferd.manifest.sites import for_site
 from inferd.manifest.streams import source_kind
+from inferd.protocol.chain import members
 
 _ABSENT = "{} does not exist, or is out of reach. Paths start at the manifest's folder."
 
@@ -67,9 +68,9 @@ def check_manifest(path: Path, only: str | None = None, evaluate: bool = True) -
     for at, whole, own in _views(manifest):
         faults = [(key, why) for key, why in _file_faults(own, evaluate, trials.misplaced) if only in (None, key[0])]
         unusable = {key[1] for key, _ in faults if key[0] == "models"}
-        for name, spec in whole.models.items():
-            if not own.models.keys().isdisjoint((name, spec.head)):
-                if not unusable.isdisjoint((name, spec.head)):
+        for name in whole.models:
+            if not own.models.keys().isdisjoint(chain := members(whole.models, name)):
+                if not unusable.isdisjoint(chain):
                     trials.skip(whole, name)
                 shown = f"{name} at {at[1]}" if at else name
                 failed += (

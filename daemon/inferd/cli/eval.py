@@ -80,7 +80,7 @@ def _with_task(manifest: Manifest, name: str, dataset: Path) -> Manifest:
     """Where neither the entry nor the file settles on a task that can be scored, the data set's layout does."""
     from inferd.evaluation.box_layouts import has_boxes
     from inferd.evaluation.class_layouts import has_conditions
-    from inferd.evaluation.evaluating import described
+    from inferd.offline.models import described
 
     spec = manifest.models[name]
     try:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from inferd.cli.fleet.options import nodes_option
 from inferd.cli.options import broker_options
+from inferd.cli.target_options import nodes_option
 from inferd.errors import SetupError
 from inferd.fleet.operator.readings import FleetReadings, NodeReading
 from inferd.fleet.operator.roster import connected

@@ -1,6 +1,7 @@
 """`inferd infer`"""
 
 import contextlib
+import sys
 import time
 from collections.abc import Callable, Generator
 from pathlib import Path
@@ -40,22 +41,25 @@ def command(manifest: Manifest, name: str, files: tuple[Path, ...], draw: Path |
     with contextlib.ExitStack() as stack:
         if videos:
             require_extra("video", "a video")
-            from inferd.offline.video import VideoModel, frame_count
+            from inferd.offline import video
 
-            watcher = VideoModel(manifest, name, stack)
-            frames = sum(frame_count(path, limits.max_megapixels) if is_video(path) else 1 for path in files)
-        if not videos.issuperset(files):
-            run = stack.enter_context(running(manifest, name))
+            frames = sum(video.frame_count(path, limits.max_megapixels) if is_video(path) else 1 for path in files)
+        chain = stack.enter_context(running(manifest, name))
         targets = drawings(files, draw) if draw else {}
 
         def answers() -> Generator[Answer, None, None]:
             for path in files:
                 if path in videos:
-                    yield from ((path, b"", reply) for reply in watcher.replies(path, targets.get(path)))
+                    replies = video.replies(chain, name, path, targets.get(path), limits.max_megapixels, _warn)
+                    yield from ((path, b"", reply) for reply in replies)
                 else:
-                    yield _answer(run, name, path, limits.max_payload_mb, rate_hz)
+                    yield _answer(chain.run, name, path, limits.max_payload_mb, rate_hz)
 
         report(files, stack.enter_context(contextlib.closing(answers())), draw, frames)
+
+
+def _warn(sentence: str) -> None:
+    click.echo(sentence, sys.stderr)
 
 
 def _is_recording(path: Path) -> bool:

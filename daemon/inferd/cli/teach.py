@@ -85,7 +85,7 @@ def command(manifest: Manifest, name: str, dataset: Path, out: Path, as_json: bo
 
 def _embedder(manifest: Manifest, name: str, out: Path) -> Manifest:
     """The manifest with its model ready to give embeddings."""
-    from inferd.evaluation.evaluating import described
+    from inferd.offline.models import described
 
     if out.suffix.lower() != ".tflite":
         raise click.BadParameter("a head is a .tflite file. Give it that ending.", param_hint="--out")

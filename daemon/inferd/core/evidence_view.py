@@ -1,9 +1,10 @@
-"""What other features may ask of `host.feature("evidence")`. No call blocks the event loop, or raises."""
+"""What other features may ask of `host.evidence`. No call blocks the event loop, or raises."""
 
-from typing import Protocol, runtime_checkable
+from abc import abstractmethod
 
 from msgspec import Struct
 
+from inferd.core.feature import Feature
 from inferd.core.jobs import Form, Outcome
 
 
@@ -27,20 +28,26 @@ class CollectedSample(Struct, frozen=True, kw_only=True):
     result: bytes  # JSON
 
 
-@runtime_checkable
-class Evidence(Protocol):
+class Evidence(Feature):
+    stops_last = True
+
+    @abstractmethod
     def keep_evidence(self, stream: str, evidence_id: str, data: bytes, media_type: str = "image/jpeg") -> None:
         """Store a picture or a window in place of any with this id, and deliver it to `S/evidence/ID`."""
 
+    @abstractmethod
     def keep_event(self, stream: str, payload: bytes) -> None:
         """Store an event, a JSON object with `label` and `time`."""
 
+    @abstractmethod
     def wants_sample(self, model: str, outcome: Outcome) -> bool:
         """Whether a stream should hand over the input of this result. It is cheap, and seldom true."""
 
+    @abstractmethod
     def keep_sample(self, model: str, outcome: Outcome, data: bytes, form: Form = Form.FILE) -> None:
         """`data` is a whole file or request, never a frame or a window."""
 
+    @abstractmethod
     async def events(
         self,
         *,
@@ -53,8 +60,10 @@ class Evidence(Protocol):
     ) -> EventPage:
         """`since` and `until` are Unix seconds, and both are included."""
 
+    @abstractmethod
     async def evidence(self, evidence_id: str) -> tuple[bytes, str] | None:
         """The file and its media type."""
 
+    @abstractmethod
     async def samples(self, after: int = 0, limit: int = 1) -> list[CollectedSample]:
         """Those with a number above `after`, oldest first. Large ones come fewer at a time."""

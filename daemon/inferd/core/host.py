@@ -8,19 +8,33 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from inferd.core.jobs import Done, Form, Job, Options, Outcome, Pin, Urgency
+from inferd.core.evidence_view import Evidence
+from inferd.core.jobs import Done, Inference, Outcome, Pin, Submission
 from inferd.core.model_info import ModelInfo
+from inferd.core.stream_view import StreamView
 from inferd.manifest.document import Manifest
 from inferd.manifest.models import ModelSpec
 from inferd.manifest.streams import StreamSpec
 from inferd.util.buffers import Payload
 
 Observer = Callable[[str, Outcome, float], None]  # model name, outcome, total ms
-Tap = Callable[[str, Job, Outcome], None]  # model name, its job, and the final outcome, after any `head`
+Sampler = Callable[[Submission, Inference, float], None]  # with when it was submitted, on the monotonic clock
 UNKNOWN_MODEL = "_unknown"  # what observers hear in place of a name that a stranger made up
 
 
-class Requests(Protocol):
+class Chains(Protocol):
+    """What a stream needs of whatever runs its models."""
+
+    def submit(self, asked: Submission) -> None:
+        """Run a model's chain. All of its models are fixed now, whatever a reload does meanwhile."""
+
+    def new_pin(self) -> Pin:
+        """A private executor for one model's jobs. Once it is `lost`, they end as `unknown_session`."""
+
+    def release_pin(self, pin: Pin) -> None: ...
+
+
+class Requests(Chains, Protocol):
     def request(
         self,
         model: str,
@@ -39,40 +53,14 @@ class Requests(Protocol):
         jobs, is never shed, and has no deadline but one that the request, the manifest or `expiry_s` states.
         """
 
-    def submit(
-        self,
-        model: str,
-        form: Form,
-        payload: Payload,
-        done: Done,
-        *,
-        flow: str = "",
-        options: Options | None = None,
-        deadline_ms: float | None = None,
-        pin: Pin | None = None,
-        at_least_once: bool = False,
-        urgency: Urgency = Urgency.LIVE,
-    ) -> None:
-        """Run one job on a model, by name. Flows share the workers fairly."""
-
-    def submit_spare(
-        self, model: str, form: Form, payload: Payload, done: Done, options: Options | None = None
-    ) -> None:
-        """Run a job of `Urgency.SPARE`. It ends at once as `overloaded` unless a worker is idle."""
-
-    def new_pin(self) -> Pin:
-        """A private executor for one model's jobs. Once it is `lost`, they end as `unknown_session`."""
-
-    def release_pin(self, pin: Pin) -> None: ...
-
     def client_left(self, client: str) -> None:
         """Free the sessions that a client opened."""
 
     def observe(self, observer: Observer) -> None:
-        """Hear of every request and job as it ends, but for checks and spare jobs."""
+        """Hear how each model ended on each input, but for the node's own checks and trials."""
 
-    def tap(self, tap: Tap) -> Callable[[], None]:
-        """See each job that ended `ok` just before its caller does, while its payload lasts. Gives the way to stop."""
+    def sample(self, sampler: Sampler) -> Callable[[], None]:
+        """See each such inference that ended `ok`, while its payload lasts. Gives the way to stop."""
 
 
 @dataclass(frozen=True)
@@ -97,27 +85,11 @@ class Staged(Protocol):
 
     def model_info(self, model: str) -> ModelInfo | None: ...
 
-    def submit_spare(
-        self, model: str, form: Form, payload: Payload, done: Done, options: Options | None = None
-    ) -> None:
-        """As for `Requests`, on the staged model."""
+    def submit(self, asked: Submission) -> None:
+        """As for `Requests`, on the staged models."""
 
     def commit(self) -> None:
         """Serve it from now on, failures and all. Requests already taken finish on the old models."""
-
-
-class Feature(Protocol):
-    """An optional part of the daemon, listed in `node/features.py`.
-
-    If it has `metrics()`, they join the node's. If it has `connections`, a starting node waits for them to subscribe.
-    """
-
-    async def start(self) -> None: ...
-
-    async def stop(self) -> None: ...
-
-    def info(self) -> Mapping[str, Any]:
-        """Its fields in the node's `info`."""
 
 
 class Host(Protocol):
@@ -147,8 +119,12 @@ class Host(Protocol):
     def metrics(self) -> dict[str, Any]:
         """The payload of `N/metrics`."""
 
-    def feature(self, name: str) -> Feature | None:
-        """Another feature, if it is running."""
+    @property
+    def streams(self) -> Mapping[str, StreamView]: ...
+
+    @property
+    def evidence(self) -> Evidence | None:
+        """None on a node that keeps none."""
 
     def watch(self, changed: Callable[[], None]) -> None:
         """Call `changed` soon after `manifest`, `workload` or `info` may have changed."""

@@ -1,9 +1,12 @@
-"""The unit of work. Whoever wants an inference submits a `Job` and gets exactly one `Outcome`."""
+"""The units of work. Whoever wants an inference makes a `Submission` and gets exactly one `Outcome`.
 
-from collections.abc import Callable
+Each model of its chain runs as a `Job`, which is all that the scheduler knows.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
@@ -28,7 +31,13 @@ class Form(IntEnum):
 class Urgency(IntEnum):
     LIVE = 0
     BACKLOG = 1  # it waited at the broker: it goes behind live jobs, and whoever submits it bounds its number
-    SPARE = 2  # it runs only if a worker is idle just now, only once, and no observer hears of it
+    SPARE = 2  # it runs only if a worker is idle just now, and only once
+
+
+class Caller(IntEnum):
+    CLIENT = 0  # over MQTT, HTTP or zmq
+    STREAM = 1
+    NODE = 2  # a check or a trial. No observer or sampler hears of it
 
 
 class Frame(Struct, frozen=True, kw_only=True):
@@ -50,8 +59,13 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     classes: tuple[str | int, ...] | None = None
     iou: Annotated[float, Meta(ge=0, le=1)] | None = None
     sigma: Annotated[float, Meta(ge=0)] | None = None
-    crop: Box | None = None  # look at this part of the picture alone, as a cascade does
+    crop: Box | None = None  # look at this part of the picture alone
     regions: tuple[Box, ...] = ()  # a detector runs on each of these parts of `crop`, and gives one result
+    crops: tuple[Box, ...] = ()  # any model runs on each of these, and gives `crops`: a `Summary` and a result for each
+
+    @property
+    def parts(self) -> tuple[Box, ...]:
+        return self.regions or self.crops
 
 
 class Summary(Struct, array_like=True, frozen=True, gc=False):
@@ -98,6 +112,42 @@ class Pin:
     number: int
     worker: int | None = None
     lost: bool = False
+
+
+class Cascade(NamedTuple):
+    """A stream's `then`: a further model for the boxes of some labels."""
+
+    models: Mapping[str, str]  # by label
+    choose: Callable[[Outcome], Sequence[dict[str, Any]]]  # the detections that count. Those of `models` gain `then`
+
+
+class Inference(Struct, gc=False):
+    """What one model of a chain, with any head that it has, made of the input or of a crop of it."""
+
+    model: str
+    options: Options | None
+    outcome: Outcome
+
+
+class Submission(Struct, eq=False):
+    model: str
+    form: Form
+    payload: Payload
+    done: Done
+    options: Options | None = None
+    deadline_ms: float | None = None  # the longest wait for a worker. Default: the model's
+    pin: Pin | None = None
+    at_least_once: bool = False
+    urgency: Urgency = Urgency.LIVE
+    caller: Caller = Caller.CLIENT
+    flow: str = ""  # flows share the workers fairly
+    cascade: Cascade | None = None
+    inferred: Callable[[Inference], None] | None = None  # hears of each, before `done`
+
+
+def spare(model: str, form: Form, payload: Payload, done: Done, options: Options | None = None) -> Submission:
+    """One that ends at once as `overloaded` unless a worker is idle."""
+    return Submission(model, form, payload, done, options, urgency=Urgency.SPARE, caller=Caller.NODE, flow="spare")
 
 
 @dataclass(slots=True, eq=False)

@@ -1,9 +1,11 @@
-"""What other features may read of the streams, through `host.feature("streams")`. All of it is on the event loop."""
+"""What other features may read of the streams, through `host.streams`. All of it is on the event loop."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
+from inferd.core.feature import Feature
 from inferd.manifest.streams import StreamSpec
 
 
@@ -72,15 +74,7 @@ class StreamView(Protocol):
         """What a camera shows now, or a sender's last picture, as a clean JPEG. None while a camera is away."""
 
 
-@runtime_checkable
-class StreamsView(Protocol):
-    @property
-    def streams(self) -> Mapping[str, StreamView]: ...
-
-    @property
-    def outbox_depth(self) -> int:
-        """Events that the broker has yet to acknowledge."""
-
-    @property
-    def outbox_dropped(self) -> int:
-        """Events given up since the daemon started."""
+class StreamsView(Feature):
+    @abstractmethod
+    def views(self) -> Mapping[str, StreamView]:
+        """By name."""

@@ -17,7 +17,7 @@ from inferd.engine.sessions import SessionRunner
 from inferd.errors import DeviceError, InferenceError, Status
 from inferd.ipc.messages import ModelReport, Run, RunReport
 from inferd.protocol.replies import summarize
-from inferd.protocol.requests import Request, read_request
+from inferd.protocol.requests import Request, SharedPicture, read_request
 from inferd.runtimes import memory
 from inferd.runtimes.base import Accelerator
 from inferd.tasks.base import Result
@@ -88,8 +88,8 @@ class Engine:
             if model is None:
                 raise InferenceError(Status.UNAVAILABLE, "the model is not loaded on this worker. Try again.")
             self.accelerator.spare_cores = job.spare_cores
-            if job.options and job.options.regions:
-                return self._run_regions(job, model, payload, job.options)
+            if job.options and job.options.parts:
+                return self._run_parts(job, model, payload, job.options)
             request = read_request(job.form, payload, job.options)
             session, grown_mb = self._session(job.session, model) if job.session else (None, 0.0)
             if model.stateful and not session:
@@ -106,19 +106,25 @@ class Engine:
         except Exception as error:  # noqa: BLE001
             return self.failed(error)
 
-    def _run_regions(self, job: Run, model: ResidentModel, payload: Payload, options: Options) -> Answered:
-        """A detector without state looks at each region of one picture, and gives one result."""
+    def _run_parts(self, job: Run, model: ResidentModel, payload: Payload, options: Options) -> Answered:
+        """Run on each region or crop of one picture, which is decoded once."""
         results, prepare_s, infer_s = [], 0.0, 0.0
-        for region in options.regions:
+        request = read_request(job.form, payload, options)
+        if isinstance(request.picture, bytes | memoryview):
+            request.picture = SharedPicture(request.picture, options.parts)
+        for part in options.parts:
             started = perf_counter()
-            request = read_request(job.form, payload, replace(options, crop=region))
+            request.options = replace(request.options, crop=part)
+            if model.stateful:
+                model.clean(model.shared)
             plan = model.plan(request, True)
             prepared = perf_counter()
             outputs = model.execute(model.shared, plan)
             prepare_s, infer_s = prepare_s + prepared - started, infer_s + perf_counter() - prepared
             results.append(model.finish(request, plan, outputs))
             del plan, outputs  # views of the runtime's memory, which must not outlive their run
-        return self._done(job, merged(results, options), prepare_s * 1e3, infer_s * 1e3)
+        result = merged(results, options) if options.regions else {"crops": [(summarize(r), r) for r in results]}
+        return self._done(job, result, prepare_s * 1e3, infer_s * 1e3)
 
     def _session(self, number: int, model: ResidentModel) -> tuple[SessionRunner, float]:
         """A session, and the memory that it took if it is new."""
@@ -135,7 +141,7 @@ class Engine:
         model = self.models.get(job.model)
         if model is None or job.session or model.stateful or not model.task.runs_model:
             return None
-        if job.options and job.options.regions:
+        if job.options and job.options.parts:
             return None
         try:
             request = read_request(job.form, payload, job.options)

@@ -1,41 +1,24 @@
-"""Models in this process, on the CPU: for `inferd.load`, `inferd.nms` and the commands that need no broker."""
+"""Models in this process, on the CPU: for `inferd.load` and the commands that need no broker."""
 
-import os
 import threading
-import weakref
-from collections.abc import Mapping
-from typing import Any, Self
-
-import msgspec
-import numpy as np
-from numpy.typing import ArrayLike
+from typing import Self
 
 from inferd.core.bundles import Bundle
 from inferd.core.devices import CPU
-from inferd.core.jobs import Form, Options, Outcome
+from inferd.core.jobs import Form, Options, Outcome, Pin, Submission
 from inferd.core.model_info import ModelInfo
 from inferd.engine.describing import describe_bundle
 from inferd.engine.engine import Engine
 from inferd.errors import InferenceError, bad_request, model_error
-from inferd.files.bundles import close_bundle, open_bundle
 from inferd.ipc.messages import Open, Run
-from inferd.manifest.loader import default_state_dir
 from inferd.manifest.local import Accelerators, Limits
-from inferd.manifest.models import MODEL_KEYS, ModelSpec
-from inferd.protocol.frames import is_frame, is_image
+from inferd.protocol.chain import Chain, Step, drive, head_fault, head_trial, with_head
 from inferd.protocol.routing import read_routing
-from inferd.protocol.values import encode_request, to_python
 from inferd.runtimes import open_accelerator
 from inferd.util.buffers import Payload
-from inferd.util.spelling import suggestion
 
 _LIMITS = Limits()
 _STREAM = 1  # the one session that a local model has
-_NOT_FOR_LOAD = {
-    *MODEL_KEYS,
-    *("kneron_model_id", "run_on", "priority", "deadline_ms", "checks", "head", "evaluation", "shadow", "collect"),
-}
-_LOAD_KEYS = [key for key in ModelSpec.__struct_fields__ if key not in _NOT_FOR_LOAD]
 
 
 def describe(bundle: Bundle, limits: Limits = _LIMITS) -> ModelInfo | None:
@@ -48,7 +31,7 @@ class LocalModel:
 
     def __init__(self, bundle: Bundle, limits: Limits = _LIMITS, state_dir: str = "", *, binary: bool = False) -> None:
         """With `binary`, every result is MessagePack, and its arrays are bytes."""
-        self._bundle, self._binary, self._lock = bundle, binary, threading.Lock()
+        self.bundle, self._binary, self._lock = bundle, binary, threading.Lock()
         self._engine = Engine(open_accelerator(Open(CPU, Accelerators(), limits, state_dir)), binary)
         loaded = self._engine.load(bundle)
         if loaded.info is None:
@@ -56,35 +39,28 @@ class LocalModel:
         self.info = loaded.info
 
     def run(self, payload: Payload, options: Options | None = None) -> Outcome:
-        """Answer a request as a node would. Any failure is in the outcome."""
-        try:
-            form, body, routing = read_routing(payload, self._bundle.spec.payload == "raw")
-            if routing.session is not None:
-                raise bad_request("sessions need a node. Leave `session` out, or send this through a broker.")
-        except InferenceError as error:
-            return Outcome(error.status, str(error))
-        return self._answer(Run(self._bundle.id, form, options), body)
+        """Answer a request with this model alone. Any failure is in the outcome."""
+        return LocalChain(Chain(self.bundle.name, self)).run(payload, options)
 
-    def follow(self, form: Form, payload: Payload, options: Options | None = None) -> Outcome:
-        """Answer a stream's next frame or window. A model with state keeps it, until `restart`."""
-        return self._answer(Run(self._bundle.id, form, options, session=_STREAM * self.info.stateful), payload)
+    def job(self, form: Form, payload: Payload, options: Options | None, keeps_state: bool = False) -> Outcome:
+        """With `keeps_state`, a model that has state keeps it until `restart`."""
+        job = Run(self.bundle.id, form, options, session=_STREAM * (keeps_state and self.info.stateful))
+        with self._lock:
+            self._engine.cpu.read()  # what the process did meanwhile is not this request's
+            done, result = self._engine.run(job, payload)
+        packed = self._binary or form is Form.MSGPACK
+        outcome = Outcome(done.status, done.error, result, packed, CPU.id, 0, 0.0, done.prepare_ms, done.infer_ms)
+        outcome.cpu_ms, outcome.summary = done.cpu_ms, done.summary
+        outcome.model_sha = self.info.sha256 and self.info.sha256[:8]
+        return outcome
 
     def restart(self) -> None:
         with self._lock:
             self._engine.end_session(_STREAM)
 
-    def _answer(self, job: Run, payload: Payload) -> Outcome:
-        with self._lock:
-            self._engine.cpu.read()  # what the process did meanwhile is not this request's
-            done, result = self._engine.run(job, payload)
-        packed = self._binary or job.form is Form.MSGPACK
-        outcome = Outcome(done.status, done.error, result, packed, CPU.id, 0, 0.0, done.prepare_ms, done.infer_ms)
-        outcome.cpu_ms, outcome.summary = done.cpu_ms, done.summary
-        return outcome
-
     def close(self) -> None:
         with self._lock:
-            self._engine.unload(self._bundle.id)
+            self._engine.unload(self.bundle.id)
 
     def __enter__(self) -> Self:
         return self
@@ -93,81 +69,43 @@ class LocalModel:
         self.close()
 
 
-class Model:
-    """What `inferd.load` gives. Threads may share it, and take turns."""
+class LocalChain:
+    """Answers as a node would."""
 
-    def __init__(self, bundle: Bundle) -> None:
-        self._close_files = weakref.finalize(self, close_bundle, bundle)
+    def __init__(self, chain: Chain[LocalModel]) -> None:
+        self._chain, self._spec = chain, chain.model.bundle.spec
+        head = chain.head.model.info if chain.head else None
+        self.info: ModelInfo = with_head(self._spec, chain.model.info, head) or chain.model.info
+        self.restart = chain.model.restart
+
+    def verify(self) -> None:
+        """Raises `model_error` unless any head takes its model's vector."""
+        name, first, head = self._chain.name, self._chain.model, self._chain.head
+        if head and (trial := head_trial(name, self._spec, first.info)):
+            tried = (self if trial[0] == name else head.model).run(trial[1])
+            if fault := head_fault(self._spec, tried):
+                raise model_error(fault)
+
+    def run(self, payload: Payload, options: Options | None = None) -> Outcome:
+        """Answer a request. Any failure is in the outcome."""
         try:
-            self._model = LocalModel(bundle, state_dir=default_state_dir(), binary=True)
-        except BaseException:
-            self._close_files()
-            raise
+            form, body, routing = read_routing(payload, self._spec.payload == "raw")
+            if routing.session is not None:
+                raise bad_request("sessions need a node. Leave `session` out, or send this through a broker.")
+        except InferenceError as error:
+            return Outcome(error.status, str(error))
+        return self.answer(form, body, options)
 
-    def infer(self, data: Any, /, **options: Any) -> dict[str, Any]:
-        """Run the model, and give the result as a reply would hold it, with numpy arrays for tensors.
+    def answer(self, form: Form, payload: Payload, options: Options | None = None, pin: Pin | None = None) -> Outcome:
+        outcomes: list[Outcome] = []
+        self.submit(Submission(self._chain.name, form, payload, outcomes.append, options, pin=pin))
+        return outcomes[0]
 
-        `data` is a frame, a file's bytes or `Path`, an array or nested list for the only input, or a dict of inputs.
-        `options` are request keys, such as `threshold` or `outputs`. Raises `InferenceError`.
-        """
-        if not self._close_files.alive:
-            raise ValueError("the model is closed")
-        if is_frame(data):
-            from inferd.inputs.frames import fills, picture_file
+    def submit(self, asked: Submission) -> None:
+        """With any pin, the first model keeps its state until `restart`."""
 
-            if is_image(data) or not (options.get("signature") or fills(data, self._model.info.inputs)):
-                data = picture_file(data)
-        outcome = self._model.run(encode_request(data, **options))
-        if not outcome.ok:
-            raise InferenceError(outcome.status, outcome.error or "")
-        return to_python(outcome.result())
+        def run(step: Step[LocalModel]) -> Outcome:
+            keeps_state = asked.pin is not None and step.chain is self._chain
+            return step.chain.model.job(step.form, step.payload, step.options, keeps_state)
 
-    def close(self) -> None:
-        """Free the model's memory now, rather than when it is collected."""
-        self._model.close()
-        self._close_files()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-
-def load(source: str | os.PathLike[str] | bytes, /, **keys: Any) -> Model:
-    """Load a .tflite or .onnx model, from its path or its bytes, to run in this process on the CPU.
-
-    `keys` are those of a manifest's model entry, such as `task`, `labels` or `threshold`. Raises `InferenceError`.
-    """
-    for key in keys:
-        if key not in _LOAD_KEYS:
-            raise TypeError(f"load() has no key `{key}`. {suggestion(key, _LOAD_KEYS)}")
-    in_memory = not isinstance(source, str | os.PathLike)
-    entry = {"file": "the model" if in_memory else source, **keys}
-    if keys.get("classes") is not None and not isinstance(keys["classes"], str):
-        entry["classes"] = [str(name) for name in keys["classes"]]
-    try:
-        spec = msgspec.convert(msgspec.to_builtins(entry, enc_hook=_builtin), ModelSpec)
-    except msgspec.ValidationError as error:
-        raise model_error(f"a key has a wrong value: {error}.") from None
-    contents: Mapping[str, Any] = {"file": source} if in_memory else {}
-    return Model(open_bundle("model", spec, contents))
-
-
-def _builtin(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else os.fspath(value)
-
-
-def nms(
-    boxes: ArrayLike, scores: ArrayLike, iou: float = 0.5, threshold: float = 0.25, sigma: float = 0.0
-) -> list[dict[str, Any]]:
-    """Suppress overlapping corner boxes [n, 4], class by class, given their scores [n, classes].
-
-    Gives the detections, best first: `class`, `label` (None), `score`, `box`, and the box's `index`. With `sigma`
-    above 0, an overlapping box's score is multiplied by exp(-IoU² / sigma) instead. Raises `InferenceError`.
-    """
-    from inferd.tasks.nms import suppress
-
-    if not (0 <= iou <= 1 and sigma >= 0 and np.isfinite([threshold, sigma]).all()):
-        raise bad_request("`iou` is 0 to 1, `sigma` is 0 or more, and `threshold` is a finite number.")
-    return suppress(np.asarray(boxes, np.float32), np.asarray(scores, np.float32), (threshold, iou, sigma, 0, None))
+        drive(self._chain, asked, run)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from inferd.core.model_info import ModelInfo
 from inferd.errors import InferenceError, SetupError, Status
 from inferd.evaluation.box_layouts import read_boxes
 from inferd.evaluation.class_layouts import read_classes, read_conditions
@@ -14,7 +13,7 @@ from inferd.evaluation.class_names import ClassNames
 from inferd.evaluation.dataset import Example
 from inferd.evaluation.scoring import Findings, Score, score_anomalies, score_boxes, score_classes
 from inferd.manifest.document import Manifest, with_keys
-from inferd.offline.models import model_info, running
+from inferd.offline.models import described, running
 from inferd.offline.requests import request_from_file
 from inferd.protocol.replies import findings
 from inferd.util.progress import progress_bar
@@ -37,20 +36,14 @@ def evaluate(manifest: Manifest, name: str, dataset: Path, column: str | None = 
     return evaluation.whole_score(found)
 
 
-def described(manifest: Manifest, name: str) -> ModelInfo:
-    if not manifest.models[name].file or (info := model_info(manifest, name)) is None:
-        raise SetupError(f"{name} has no `file` that this machine's CPU can run. Add its twin for the CPU as `file`.")
-    return info
-
-
 def results(
     manifest: Manifest, name: str, paths: Iterable[Path], refused: dict[Path, str]
 ) -> Generator[tuple[Path, dict[str, Any] | None], None, None]:
     """Each file's result. It is None for a file that the model refuses, and `refused` then says why."""
-    with running(manifest, name) as run:
+    with running(manifest, name) as chain:
         for path in paths:
             try:
-                outcome = run(request_from_file(path, manifest.limits.max_payload_mb)[1])
+                outcome = chain.run(request_from_file(path, manifest.limits.max_payload_mb)[1])
                 if not outcome.ok:
                     raise InferenceError(outcome.status, outcome.error or "")
             except InferenceError as error:

@@ -21,6 +21,7 @@ from inferd.manifest.document import Manifest, SiteSpec
 from inferd.manifest.files import named_files
 from inferd.manifest.models import EvaluationSpec, ModelSpec
 from inferd.manifest.sites import for_site
+from inferd.protocol.chain import members
 from inferd.util.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -99,7 +100,9 @@ class EvaluationGate:
         self, manifest: Manifest, name: str, wanted: EvaluationSpec, release: Release, reader: ReleaseReader
     ) -> "Score":
         names = {file.sha256: called for called, file in release.files.items()}
-        for path in (Path(each) for spec in _chain(manifest, name) for each in named_files(spec).values()):
+        for path in (
+            Path(each) for spec in members(manifest.models, name).values() for each in named_files(spec).values()
+        ):
             if not path.exists():
                 path.write_bytes(await reader.read(release, names[path.name]))
         return await self._score(manifest, name, wanted)
@@ -147,12 +150,7 @@ def _judge(score: "Score", before: "Score | None", wanted: EvaluationSpec, said:
     raise SetupError("\n  ".join(map(printable, lines)))
 
 
-def _chain(manifest: Manifest, name: str) -> list[ModelSpec]:
-    spec = manifest.models[name]
-    return [spec, *([manifest.models[spec.head]] if spec.head in manifest.models else [])]
-
-
 def _identity(manifest: Manifest, name: str) -> list[ModelSpec]:
     """What decides a score. Sites often differ in a threshold alone, which does not."""
     unscored = {"threshold": None, "evaluation": None, "shadow": None, "collect": None, "checks": ()}
-    return [replace(spec, **unscored) for spec in _chain(manifest, name)]
+    return [replace(spec, **unscored) for spec in members(manifest.models, name).values()]

@@ -18,6 +18,7 @@ from inferd.manifest.models import EvaluationSpec
 from inferd.manifest.problems import Key
 from inferd.offline.models import model_info, read_model, running
 from inferd.offline.requests import request_from_file
+from inferd.protocol.chain import members
 from inferd.protocol.replies import judge
 
 _Faults = list[tuple[Key, str]]
@@ -65,8 +66,7 @@ class ModelTrials:
 
 def _identity(manifest: Manifest, name: str) -> bytes:
     """What decides a trial. Sites often differ in a threshold alone, whose value matters only to checks."""
-    spec = manifest.models[name]
-    chain = [spec, manifest.models[spec.head]] if spec.head else [spec]
+    chain = [*members(manifest.models, name).values()]
     if not any(each.checks for each in chain):
         chain = [each if each.threshold is None else replace(each, threshold=0.5) for each in chain]
     return msgspec.json.encode([name, chain])
@@ -85,22 +85,21 @@ def _misplaced(path: str, key: str) -> str | None:
 
 def _runs_on_cpu(manifest: Manifest, name: str) -> bool:
     """A file that is kept from the CPU may hold operators that only its delegate has."""
-    spec = manifest.models[name]
-    if spec.head and not _runs_on_cpu(manifest, spec.head):
-        return False
-    if "cpu" in spec.preference():
-        return True
-    return spec.file is not None and set(read_model(Path(spec.file)).custom_operators) <= {POST_PROCESS_OPERATOR}
+    return all(
+        "cpu" in spec.preference()
+        or (spec.file is not None and set(read_model(Path(spec.file)).custom_operators) <= {POST_PROCESS_OPERATOR})
+        for spec in members(manifest.models, name).values()
+    )
 
 
 def _failed_checks(manifest: Manifest, name: str) -> _Faults:
     spec, faults = manifest.models[name], _Faults()
-    with running(manifest, name) as run:
+    with running(manifest, name) as chain:
         for index, check in enumerate(spec.checks):
             if spec.preference()[0] != "cpu":  # the bound is for the accelerator that will serve
                 check = replace(check, max_latency_ms=None)
             _, request = request_from_file(Path(check.input), manifest.limits.max_payload_mb)
-            if fault := judge(check, run(request)):
+            if fault := judge(check, chain.run(request)):
                 faults.append((("checks", index), fault))
     return faults
 

@@ -8,7 +8,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -16,7 +15,7 @@ from msgspec import Struct
 
 from inferd.core.evidence_view import CollectedSample
 from inferd.core.host import Host
-from inferd.core.jobs import Box, Form, Job, Options, Outcome
+from inferd.core.jobs import Box, Caller, Form, Inference, Options, Outcome, Submission, spare
 from inferd.evidence.file import SAMPLE, Record, RecordFile
 from inferd.evidence.messages import ANSWERS, Compare, Compared
 from inferd.evidence.store import EvidenceStore
@@ -71,7 +70,7 @@ class Collector:
         self._waiting_bytes = 0
         self._arrived = asyncio.Event()
         self._rerun_at = 0.0  # by when the reruns so far have been paid for
-        self._untap: Callable[[], None] | None = None
+        self._stop_sampling: Callable[[], None] | None = None
         self._child: ChildProcess[Compared] | None = None
         self._answer: asyncio.Future[tuple[Compared, bytes]] = asyncio.get_running_loop().create_future()
         self._task = background(self._run(), "collector")
@@ -108,35 +107,37 @@ class Collector:
     def _reconcile(self) -> None:
         models = [name for name, spec in self._host.workload.models.items() if spec.collect]
         self._histories = {name: self._histories.get(name) or _History() for name in models}
-        if models and self._untap is None:
-            self._untap = self._host.requests.tap(self._tapped)
-        elif not models and self._untap is not None:
-            self._untap()
-            self._untap = None
+        if models and self._stop_sampling is None:
+            self._stop_sampling = self._host.requests.sample(self._sample)
+        elif not models and self._stop_sampling is not None:
+            self._stop_sampling()
+            self._stop_sampling = None
 
-    def _tapped(self, model: str, job: Job, outcome: Outcome) -> None:
-        if job.flow not in ("", "frigate") or (spec := self._spec(model)) is None:
+    def _sample(self, asked: Submission, inference: Inference, began: float) -> None:
+        """Streams hand over their own inputs, since a frame has yet to be made a file."""
+        model, outcome = inference.model, inference.outcome
+        if asked.caller is not Caller.CLIENT or (spec := self._spec(model)) is None:
             return
         if _in_band(spec, outcome):
-            self.offer(model, job.form, bytes(job.payload), outcome)
-        elif outcome.summary.score is None and job.pin is None:
-            self._look_below_threshold(model, spec, job, outcome)
+            self.offer(model, asked.form, bytes(asked.payload), outcome)
+        elif outcome.summary.score is None and asked.pin is None:
+            self._look_below_threshold(model, spec, asked, outcome)
 
-    def _look_below_threshold(self, model: str, spec: CollectSpec, job: Job, first: Outcome) -> None:
+    def _look_below_threshold(self, model: str, spec: CollectSpec, asked: Submission, first: Outcome) -> None:
         """A result hides scores under the model's threshold, and the band may reach lower. An idle worker can tell."""
         info, now = self._host.model_info(model), time.monotonic()
         spent = self._rerun_at > now + _RERUN_BURST_S / _RERUN_SHARE
         if spent or info is None or (info.threshold or 0) <= spec.scores[0]:
             return
-        form, payload = job.form, bytes(job.payload)
+        form, payload = asked.form, bytes(asked.payload)
 
         def done(outcome: Outcome) -> None:
             if _in_band(spec, outcome):
                 self.offer(model, form, payload, outcome)
 
         self._rerun_at = max(self._rerun_at, now) + (first.prepare_ms + first.infer_ms) / 1000 / _RERUN_SHARE
-        rerun = partial(self._host.requests.submit_spare, model, form, payload, done, Options(threshold=spec.scores[0]))
-        asyncio.get_running_loop().call_soon(rerun)
+        rerun = spare(model, form, payload, done, Options(threshold=spec.scores[0]))
+        asyncio.get_running_loop().call_soon(self._host.requests.submit, rerun)
 
     async def _run(self) -> None:
         while True:

@@ -2,12 +2,13 @@
 
 import time
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from inferd.core.evidence_view import CollectedSample, EventPage
+from inferd.core.evidence_view import CollectedSample, EventPage, Evidence
 from inferd.core.host import Host
 from inferd.core.jobs import Form, Outcome
 from inferd.evidence.collector import Collector, read_details
@@ -28,9 +29,11 @@ class _Event(Struct):
 _read_event = msgspec.json.Decoder(_Event).decode
 
 
-class EvidenceFeature:
+class EvidenceFeature(Evidence):
     def __init__(self, host: Host) -> None:
-        self._host, self._store = host, EvidenceStore(host)
+        manifest = host.manifest
+        self._host = host
+        self._store = EvidenceStore(Path(manifest.node.state_dir), manifest.limits.evidence_mb, host.report)
         self._sender: EvidenceSender | None = None
         self._stopped = False
 
@@ -47,13 +50,11 @@ class EvidenceFeature:
             await self._sender.stop()
         await self._store.stop()
 
-    def info(self) -> dict[str, Any]:
-        return {}
-
     def metrics(self) -> dict[str, Any]:
         store, collector = self._store, self._collector
         counts = {"unsent": store.unsent, "dropped": store.dropped, "size_mb": round(store.size_mb, 2)}
-        return {"evidence": counts | {"samples": collector.kept, "duplicates": collector.duplicates}}
+        counts |= {"samples": collector.kept, "samples_dropped": store.samples_dropped}
+        return {"evidence": counts | {"duplicates": collector.duplicates}}
 
     def keep_evidence(self, stream: str, evidence_id: str, data: bytes, media_type: str = "image/jpeg") -> None:
         self._store.add(Record(EVIDENCE, stream, evidence_id, media_type, time.time(), b"", data))

@@ -11,12 +11,19 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from inferd.util.durable import rename_durably
+from inferd.stores.file import check_version
 
 VERSION = 1
-NAME, SET_ASIDE = "evidence.sqlite", "evidence.damaged"
-EVENT, EVIDENCE, SAMPLE = 0, 1, 2
+NAME = "evidence.sqlite"
+EVENT, EVIDENCE, SAMPLE = (
+    0,
+    1,
+    2,
+)  # Of the limit. A kind may use the room that the others leave, and gives it back as they need it.
+SHARES = {EVENT: 0.1, EVIDENCE: 0.6, SAMPLE: 0.3}
+
 _PAGE = 4096
+_ROW_BYTES = 128
 _SPARE_BYTES, _SPARE_SHARE = 64 << 20, 0.25  # of the disk, whichever is less: left for events and releases
 _MOST_READ_BYTES = 4 << 20
 _SCHEMA = f"""
@@ -31,6 +38,7 @@ _SCHEMA = f"""
     PRAGMA user_version = {VERSION};
     COMMIT;
 """
+_SIZE = f"length(details) + length(data) + {_ROW_BYTES}"
 _COLUMNS = "kind, owner, id, label, time, details, data, number"
 
 
@@ -43,39 +51,37 @@ class Record(NamedTuple):
     details: bytes  # of a sample
     data: bytes
     number: int = 0
+    sent: bool = False  # evidence that the broker had before the file did
 
     @property
     def size(self) -> int:
-        return len(self.details) + len(self.data) + 128
+        return len(self.details) + len(self.data) + _ROW_BYTES
 
 
-def is_damage(error: Exception) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-
-
-def set_aside(folder: Path) -> None:
-    (folder / f"{NAME}-journal").unlink(missing_ok=True)
-    rename_durably(folder / NAME, folder / SET_ASIDE)
+def fits(size: int, limit_bytes: float) -> bool:
+    return size // _PAGE + 8 <= max(limit_bytes // _PAGE, 8)
 
 
 class RecordFile:
-    def __init__(self, folder: Path, limit_mb: float) -> None:
+    def __init__(self, folder: Path, limit_mb: float, last_number: int = 0) -> None:
+        """New records get numbers above `last_number`."""
+        self.samples_lost = 0  # in the last write
+        self._sizes: dict[int, int] | None = None  # by kind, once room has had to be made
         folder.mkdir(parents=True, exist_ok=True)
         self._path, self._limit_pages = folder / NAME, max(int(limit_mb * 2**20) // _PAGE, 8)
         with contextlib.suppress(FileExistsError):
             self._path.touch(0o600, exist_ok=False)
         self._db = db = sqlite3.connect(self._path, timeout=0, check_same_thread=False)
         try:
+            check_version((version := self._one("PRAGMA user_version")) or VERSION, VERSION)
             db.executescript(
                 f"""PRAGMA page_size = {_PAGE}; PRAGMA temp_store = MEMORY; PRAGMA synchronous = FULL;
                 PRAGMA cache_size = 64; PRAGMA secure_delete = FAST; PRAGMA foreign_keys = ON;
                 PRAGMA journal_mode = TRUNCATE"""
             )
-            if (version := self._one("PRAGMA user_version")) == 0:
+            if version == 0:
                 db.executescript(f"PRAGMA auto_vacuum = INCREMENTAL; {_SCHEMA}")
-            elif version != VERSION:
-                raise sqlite3.NotSupportedError(f"its format is version {version}, and this inferd reads {VERSION}")
-            self._last_number = self._one("SELECT coalesce(max(number), 0) FROM records")
+            self.last_number = max(last_number, self._one("SELECT coalesce(max(number), 0) FROM records"))
             self._count()
         except BaseException:
             db.close()
@@ -86,22 +92,18 @@ class RecordFile:
         if sent:
             with self._db:
                 self._db.executemany("DELETE FROM unsent WHERE number = ?", ((number,) for number in sent))
-        most_pages, lost = self._most_pages(), 0
-        try:
-            if sum(record.size for record in records) // _PAGE + 8 > most_pages:
-                raise sqlite3.OperationalError(
-                    "the disk is full" if most_pages < self._limit_pages else "`limits.evidence_mb` is too small"
-                )
-            with self._db:
-                for record in records:
-                    self._db.execute("DELETE FROM records WHERE id = ?", (record.id,))
-                    lost += self._make_room(most_pages - record.size // (_PAGE - 4) - 2)
-                    self._insert(record)
-                lost += self._make_room(most_pages)
-            if (excess := self._one("PRAGMA page_count") - most_pages) > 0:
-                self._db.executescript(f"PRAGMA incremental_vacuum({excess})")
-        finally:
-            self._count()
+        most_pages, lost, self.samples_lost = self._most_pages(), 0, 0
+        if not fits(sum(record.size for record in records), most_pages * _PAGE):
+            raise sqlite3.OperationalError("the disk is full")
+        with self._db:
+            for record in records:
+                self._delete("id = ?", record.id)
+                lost += self._make_room(most_pages - record.size // (_PAGE - 4) - 2)
+                self._insert(record)
+            lost += self._make_room(most_pages)
+        if (excess := self._one("PRAGMA page_count") - most_pages) > 0:
+            self._db.executescript(f"PRAGMA incremental_vacuum({excess})")
+        self._count()
         return lost
 
     def check(self) -> None:
@@ -114,6 +116,9 @@ class RecordFile:
         query = f"SELECT {_COLUMNS} FROM unsent CROSS JOIN records USING (number) WHERE number > ? AND {others}"
         row = self._db.execute(f"{query} ORDER BY number LIMIT 1", (after, *except_streams)).fetchone()
         return row and Record(*row)
+
+    def newest(self) -> Record | None:
+        return next(iter(self._select("1 ORDER BY number DESC", (), 1)), None)
 
     def evidence(self, evidence_id: str) -> Record | None:
         return next(iter(self._select("id = ?", (evidence_id,), 1)), None)
@@ -147,10 +152,18 @@ class RecordFile:
 
     def _insert(self, record: Record) -> None:
         # From the clock, so that a store which was erased does not repeat the numbers that a reader has seen.
-        self._last_number = number = max(self._last_number + 1, int(time.time() * 1000))
-        self._db.execute(f"INSERT INTO records ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*record[:-1], number))
-        if record.kind == EVIDENCE:
+        self.last_number = number = max(self.last_number + 1, int(time.time() * 1000))
+        self._db.execute(f"INSERT INTO records ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*record[:7], number))
+        if record.kind == EVIDENCE and not record.sent:
             self._db.execute("INSERT INTO unsent VALUES (?)", (number,))
+        if self._sizes is not None:
+            self._sizes[record.kind] += record.size
+
+    def _delete(self, where: str, value: object) -> None:
+        deleted = self._db.execute(f"DELETE FROM records WHERE {where} RETURNING kind, {_SIZE}", (value,)).fetchall()
+        if self._sizes is not None:
+            for kind, size in deleted:
+                self._sizes[kind] -= size
 
     def _most_pages(self) -> int:
         disk = shutil.disk_usage(self._path.parent)
@@ -158,12 +171,18 @@ class RecordFile:
         return min(self._limit_pages, self._one("PRAGMA page_count") + max(beyond_spare, 0))
 
     def _make_room(self, most_pages: int) -> int:
+        """The oldest go, of the kind that is furthest over its share."""
         lost = 0
         while self._one("PRAGMA page_count") - self._one("PRAGMA freelist_count") > most_pages:
-            if (oldest := self._one("SELECT min(number) FROM records")) is None:
+            if self._sizes is None:
+                sizes = self._db.execute(f"SELECT kind, sum({_SIZE}) FROM records GROUP BY kind")
+                self._sizes = dict.fromkeys(SHARES, 0) | dict(sizes.fetchall())
+            _, kind = max((self._sizes[kind] / share, kind) for kind, share in SHARES.items())
+            if (oldest := self._one(f"SELECT min(number) FROM records WHERE kind = {kind}")) is None:
                 break
             lost += self._db.execute("DELETE FROM unsent WHERE number = ?", (oldest,)).rowcount
-            self._db.execute("DELETE FROM records WHERE number = ?", (oldest,))
+            self.samples_lost += kind == SAMPLE
+            self._delete("number = ?", oldest)
         return lost
 
     def _count(self) -> None:

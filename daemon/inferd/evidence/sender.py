@@ -60,7 +60,7 @@ class EvidenceSender:
     async def _next(self) -> Record | None:
         after, refused = self._after, [*self._refused]
         stored = await self._store.read(lambda file: file.next_unsent(after, refused), None, flush=False)
-        return stored or next((record for record in self._store.unstored if record.owner not in refused), None)
+        return stored or self._store.unstored(refused)
 
     async def _send(self, record: Record) -> None:
         stream, store = record.owner, self._store
@@ -72,9 +72,6 @@ class EvidenceSender:
             return self._host.report(f"evidence refused {stream}", problem)
         self._host.report(f"evidence refused {stream}", None)
         store.lose(delivery is not Delivery.ACCEPTED)
-        if record.number:
-            self._after = record.number
-            store.mark_sent(record.number)
-        elif record in store.unstored:
-            store.unstored.remove(record)
+        self._after = max(self._after, record.number)
+        store.mark_sent(record)
         return None

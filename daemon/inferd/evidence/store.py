@@ -1,73 +1,63 @@
-"""The evidence file, from the event loop. A disk that fails costs records, and nothing else."""
+"""The evidence file, from the event loop. Records that the disk does not take wait in memory."""
 
 import asyncio
-import contextlib
-import sqlite3
-from collections import deque
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from inferd.core.host import Host
-from inferd.evidence.file import EVIDENCE, NAME, SET_ASIDE, Record, RecordFile, is_damage, set_aside
-from inferd.util.futures import background, is_set_within
+from inferd.errors import ReportProblem
+from inferd.evidence.file import EVIDENCE, NAME, SAMPLE, Record, RecordFile, fits
+from inferd.stores.file import Fate, FileFault, StoredFile
+from inferd.stores.store import Store
 
 T = TypeVar("T")
-_FAULTS = (sqlite3.Error, OSError)
-_MOST_MEMORY_BYTES = 32 << 20  # waiting for the disk; and as much again that it would not take
-_GATHER_S, _RETRY_S = 0.2, 2.0
+
+_MOST_MEMORY_BYTES = 32 << 20
 
 
-class EvidenceStore:
-    def __init__(self, host: Host) -> None:
+class EvidenceStore(Store[Record]):
+    name, at_stake = "evidence", "nothing is kept"
+    gather_s = 0.2  # an event and its picture share one transaction
+
+    def __init__(self, folder: Path, limit_mb: float, report: ReportProblem) -> None:
+        super().__init__(folder, Record, report)
         self.dropped = 0  # pictures that will never reach the broker
-        self.unstored: deque[Record] = deque()  # evidence that the disk would not take, and that can still be sent
+        self.samples_dropped = 0  # that made room for newer ones
+        self.size_mb = 0.0
         self.written = asyncio.Event()  # set when there may be more to send
-        self._host, self._folder = host, Path(host.manifest.node.state_dir)
-        self._limit_mb = host.manifest.limits.evidence_mb
-        self._file: RecordFile | None = None
-        self._disk = ThreadPoolExecutor(1, "evidence")
-        self._waiting: deque[Record] = deque()
-        self._waiting_bytes = 0
+        self._limit_bytes = limit_mb * 2**20
+        self._file = StoredFile(folder / NAME, lambda path: RecordFile(path.parent, limit_mb, self._last_number))
+        self._last_number = 0  # which rises from one file to the next, whatever the clock does
+        self._stored_unsent = 0
+        self._waiting: dict[int, Record] = {}  # oldest first. Those of an earlier run have negative keys
+        self._waiting_bytes = self._added = 0
         self._sent: list[int] = []
-        self._due, self._stopping, self._turn = asyncio.Event(), asyncio.Event(), asyncio.Lock()
-        self._failing = False
-        self._task: asyncio.Task[None] | None = None
+        self._is_checked = False
 
     @property
     def unsent(self) -> int:
-        on_disk = max(self._file.unsent - len(self._sent), 0) if self._file else 0
-        return on_disk + len(self.unstored) + sum(record.kind == EVIDENCE for record in self._waiting)
-
-    @property
-    def size_mb(self) -> float:
-        return self._file.size_mb if self._file else 0.0
-
-    async def start(self) -> None:
-        await self._write([], check=True)
-        self._task = background(self._run(), "evidence store")
-
-    async def stop(self) -> None:
-        self._stopping.set()
-        self._due.set()
-        if self._task is not None:
-            await self._task
-        await self.flush()
-        with contextlib.suppress(*_FAULTS):
-            await self._on_disk(lambda file: file.close())
-        self._disk.shutdown(wait=False)
+        waiting = sum(record.kind == EVIDENCE and not record.sent for record in self._waiting.values())
+        return max(self._stored_unsent - len(self._sent), 0) + waiting
 
     def add(self, record: Record) -> None:
-        if self._waiting_bytes > _MOST_MEMORY_BYTES:
-            self.lose(record.kind == EVIDENCE)
-        else:
-            self._waiting.append(record)
-            self._waiting_bytes += record.size
-            self._due.set()
+        self._added += 1
+        self._waiting[self._added] = record
+        self._waiting_bytes += record.size
+        while self._waiting_bytes > _MOST_MEMORY_BYTES and len(self._waiting) > 1:
+            self._drop(next(iter(self._waiting)))
+        self._hold(record)
 
-    def mark_sent(self, number: int) -> None:
-        self._sent.append(number)
+    def unstored(self, except_streams: Collection[str]) -> Record | None:
+        """The oldest picture that has yet to be sent, and that the file does not take."""
+        unsent = (record for record in self._waiting.values() if record.kind == EVIDENCE and not record.sent)
+        stuck = (record for record in unsent if self.failing or not fits(record.size, self._limit_bytes))
+        return next((record for record in stuck if record.owner not in except_streams), None)
+
+    def mark_sent(self, record: Record) -> None:
+        if record.number:
+            self._sent.append(record.number)
+        for key in [key for key, waiting in self._waiting.items() if waiting is record]:
+            self._waiting[key] = record._replace(sent=True)
         self._due.set()
 
     def lose(self, count: int) -> None:
@@ -77,83 +67,95 @@ class EvidenceStore:
                 "evidence: pictures were dropped before the broker had them. "
                 "Check the disk, `limits.evidence_mb` and the broker's packet limit."
             )
-            self._host.report("evidence dropped", notice, degrades=False)
-
-    async def flush(self) -> None:
-        async with self._turn:
-            while self._waiting or self._sent:
-                records, size = [], 0  # a part of the limit at a time, so that none pushes out its own fellows
-                while self._waiting and (not size or size + self._waiting[0].size < self._limit_mb * 2**18):
-                    records.append(self._waiting.popleft())
-                    size += records[-1].size
-                self._waiting_bytes -= size
-                await self._write(records)
+            self._report("evidence dropped", notice, False)
 
     async def read(self, query: Callable[[RecordFile], T], otherwise: T, flush: bool = True) -> T:
         """With `flush`, it sees all that was added before."""
         if self._stopping.is_set():
             return otherwise
-        if flush:
-            await self.flush()
+        if flush and (self._waiting or self._sent):
+            await asyncio.shield(self.flush())
         try:
-            return await self._on_disk(query)
-        except _FAULTS as error:
-            await self._failed(error)
+            return await self._use(self._file, query)
+        except FileFault:
             return otherwise
 
-    async def _run(self) -> None:
-        while not self._stopping.is_set():
-            if not self._failing:
-                await self._due.wait()
-            elif not await is_set_within(self._due, _RETRY_S):
-                await self._write([], check=True)
-            self._due.clear()
-            await is_set_within(self._stopping, _GATHER_S)  # an event and its picture share one transaction
-            await self.flush()
+    def _held(self) -> Iterable[Record]:
+        return self._waiting.values()
 
-    async def _write(self, records: list[Record], check: bool = False) -> None:
-        sent = [*self._sent]
-        try:
-            self.lose(await self._on_disk(lambda file: file.write(records, sent)))
-            if check:
-                await self._on_disk(lambda file: file.check())
-        except _FAULTS as error:
-            self.unstored += (record for record in records if record.kind == EVIDENCE)
-            while sum(record.size for record in self.unstored) > _MOST_MEMORY_BYTES:
-                self.unstored.popleft()
-                self.lose(1)
-            await self._failed(error)
-        else:
-            if records or check:
-                self._failing = False
-                self._host.report("evidence disk", None)
-        del self._sent[: len(sent)]
-        self.written.set()
+    def _recovered(self, entries: list[Record]) -> None:
+        self._waiting = dict(enumerate(entries, -len(entries))) | self._waiting
+        self._waiting_bytes += sum(record.size for record in entries)
 
-    async def _failed(self, error: Exception) -> None:
-        def put_aside() -> None:
-            file, self._file = self._file, None
-            if file is not None:
-                file.close()
-            set_aside(self._folder)
+    def _close(self) -> None:
+        self._file.close()
 
-        if not self._failing:
-            self._failing = True
+    def _lost(self, file: StoredFile[Any], fate: Fate) -> None:
+        self._is_checked = False
+        if fate is Fate.DAMAGED:
+            self.lose(max(self._stored_unsent - len(self._sent), 0))
+        if fate in (Fate.GONE, Fate.DAMAGED):
+            self._stored_unsent, self.size_mb = 0, 0.0
+        if not self.failing:
             self._due.set()
-        fault = f"evidence: nothing is kept, since {self._folder / NAME} cannot be written: {error}. Check the disk."
-        self._host.report("evidence disk", fault)
-        if is_damage(error):
-            with contextlib.suppress(*_FAULTS):
-                await asyncio.get_running_loop().run_in_executor(self._disk, put_aside)
-                notice = f"evidence: the store was damaged ({error}), and is set aside as {self._folder / SET_ASIDE}."
-                self._host.report("evidence damaged", notice, degrades=False)
 
-    async def _on_disk(self, work: Callable[[RecordFile], T]) -> T:
-        def run() -> T:
-            if self._file is not None and not (self._folder / NAME).exists():  # the operator has erased it
-                self._file.close()
-                self._file = None
-            self._file = self._file or RecordFile(self._folder, self._limit_mb)
-            return work(self._file)
+    async def flush(self) -> None:
+        await super().flush()
+        if self.unsent:
+            self.written.set()
 
-        return await asyncio.get_running_loop().run_in_executor(self._disk, run)
+    async def _write(self) -> None:
+        newest = await self._on_file(RecordFile.newest if next(iter(self._waiting), 0) < 0 else lambda file: None)
+        self._forget_up_to(newest)
+        while (batch := self._batch()) or self._sent:
+            await self._write_batch(batch)
+        if not self._is_checked:
+            await self._on_file(RecordFile.check)
+            self._is_checked = True
+
+    def _forget_up_to(self, newest: Record | None) -> None:
+        """A run may have been killed between a write and the emptying of its journal."""
+        written = [key for key, record in self._waiting.items() if key < 0 and newest and record[:7] == newest[:7]]
+        for key in [key for key in self._waiting if written and key <= written[-1]]:
+            self._waiting_bytes -= self._waiting.pop(key).size
+        if written:
+            self._settle()
+
+    def _batch(self) -> dict[int, Record]:
+        """A part of the limit at a time, so that no record pushes out its own fellows."""
+        batch: dict[int, Record] = {}
+        size = 0
+        for key, record in [*self._waiting.items()]:
+            if fits(record.size, self._limit_bytes):
+                if (size := size + record.size) > self._limit_bytes / 4 and batch:
+                    break
+                batch[key] = record
+            elif record.kind != EVIDENCE or record.sent:
+                self._drop(key)
+                self._settle()
+                notice = "evidence: something was too large to keep. Raise `limits.evidence_mb`."
+                self._report("evidence too large", notice, False)
+        return batch
+
+    async def _write_batch(self, batch: dict[int, Record]) -> None:
+        records, sent = [*batch.values()], [*self._sent]
+        pictures, samples = await self._on_file(lambda file: (file.write(records, sent), file.samples_lost))
+        self.lose(pictures)
+        self.samples_dropped += samples
+        del self._sent[: len(sent)]
+        for key in batch.keys() & self._waiting.keys():
+            self._waiting_bytes -= self._waiting.pop(key).size
+        self._settle()
+
+    async def _on_file(self, work: Callable[[RecordFile], T]) -> T:
+        def run(file: RecordFile) -> tuple[T, int, int, float]:
+            return work(file), file.last_number, file.unsent, file.size_mb
+
+        result, self._last_number, self._stored_unsent, self.size_mb = await self._use(self._file, run)
+        return result
+
+    def _drop(self, key: int) -> None:
+        record = self._waiting.pop(key)
+        self._waiting_bytes -= record.size
+        self.lose(record.kind == EVIDENCE and not record.sent)
+        self.samples_dropped += record.kind == SAMPLE

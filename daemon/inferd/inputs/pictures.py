@@ -1,9 +1,11 @@
 """The one door from a payload to a filled input tensor."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from functools import partial
+from typing import Any, Literal, TypeVar, get_args
 
 import msgspec
 import numpy as np
@@ -11,17 +13,20 @@ from numpy.typing import DTypeLike
 
 from inferd import _native
 from inferd.core.jobs import Box, Frame
-from inferd.errors import bad_request, model_error, too_large
+from inferd.errors import InferenceError, bad_request, model_error, too_large
 from inferd.files.pictures import JPEG, unwrapped, why_no_picture
 from inferd.files.pictures import picture_format as picture_format
 from inferd.inputs import Array
 from inferd.inputs.frame_memory import frame_planes
 from inferd.inputs.picture_memory import UNASKED_BYTES, room_for
+from inferd.protocol.requests import SharedPicture
 from inferd.util.buffers import Payload
 
 # "corner" is a letterbox with the picture at top left, and "pad" is one that never enlarges it.
 Resize = Literal["stretch", "letterbox", "crop", "corner", "pad"]
 
+T = TypeVar("T")
+_Fit = Callable[[Array, Box | None], tuple[int, int, float, float, float, float, int]]  # fills a tensor from a crop
 _frame_decoder = msgspec.msgpack.Decoder(Frame)
 
 
@@ -92,37 +97,60 @@ class PictureInput:
     def from_file(self, payload: Payload, out: Array, crop: Box | None = None) -> Geometry:
         """Fill `out` from a picture file's bytes. Raises `InferenceError`: `bad_request` or `too_large`."""
         _check_crop(crop)
+        if payload[:3] != JPEG and (payload := unwrapped(payload))[:3] != JPEG:
+            with self._decoded(payload) as fit:
+                placement = fit(out, crop)
+                del fit  # with its pixels, before the next large picture has its turn
+            return Geometry(*placement)
+        return Geometry(*self._of_jpeg(_native.fit_jpeg, payload, self._target, out, crop))
+
+    def from_shared(self, picture: SharedPicture, out: Array, crop: Box | None) -> Geometry:
+        """As `from_file`, for one of the picture's `crops`."""
+        _check_crop(crop)
+        if picture.fit is None and (file := unwrapped(picture.file))[:3] == JPEG:
+            decoded = self._of_jpeg(_native.decode_jpeg, file, self._target, picture.crops)
+            picture.fit = partial(_native.fit_decoded, decoded, self._target)
+        elif picture.fit is None:
+            with self._decoded(file) as picture.fit:
+                pass
+        return Geometry(*picture.fit(out, crop))
+
+    def _of_jpeg(self, decode: Callable[..., T], *arguments: Any) -> T:
         try:
-            if payload[:3] != JPEG and (payload := unwrapped(payload))[:3] != JPEG:
-                return self._from_other(payload, out, crop)
             try:
-                return Geometry(*_native.fit_jpeg(payload, self._target, out, crop, self._max_pixels, UNASKED_BYTES))
+                return decode(*arguments, self._max_pixels, UNASKED_BYTES)
             except _native.PictureNeedsRoom as need:
                 with room_for(*need.args):
-                    return Geometry(*_native.fit_jpeg(payload, self._target, out, crop, self._max_pixels))
-        except _native.PictureTooLarge as error:
-            width, height = error.args
-            raise too_large(
-                f"the picture is {width} x {height}, over the limit of {self._max_pixels / 1e6:g} megapixels; "
-                "send a smaller one, or raise limits.max_megapixels"
-            ) from None
+                    return decode(*arguments, self._max_pixels)
         except _native.PictureError as error:
-            raise bad_request(str(error)) from None
+            raise self._refusal(error) from None
 
-    def _from_other(self, payload: Payload, out: Array, crop: Box | None) -> Geometry:
+    @contextmanager
+    def _decoded(self, payload: Payload) -> Iterator[_Fit]:
         kind = picture_format(payload)
         if kind is None:
             raise bad_request(why_no_picture(payload))
         from inferd.inputs.pillow_formats import opened  # a camera's worker never pays for Pillow
 
-        with (
-            opened(payload, kind, self._max_pixels) as (width, height, needed, decode),
-            room_for(width, height, needed),
-        ):
-            pixels, orientation = decode()
-            placement = _native.fit_pixels(pixels, width, height, pixels.shape[2], orientation, self._target, out, crop)
-            del pixels  # before the next large picture has its turn
-        return Geometry(*placement)
+        try:
+            with (
+                opened(payload, kind, self._max_pixels) as (width, height, needed, decode),
+                room_for(width, height, needed),
+            ):
+                pixels, orientation = decode()
+                yield partial(_native.fit_pixels, pixels, width, height, pixels.shape[2], orientation, self._target)
+                del pixels
+        except _native.PictureError as error:
+            raise self._refusal(error) from None
+
+    def _refusal(self, error: Exception) -> InferenceError:
+        if not isinstance(error, _native.PictureTooLarge):
+            return bad_request(str(error))
+        width, height = error.args
+        return too_large(
+            f"the picture is {width} x {height}, over the limit of {self._max_pixels / 1e6:g} megapixels; "
+            "send a smaller one, or raise limits.max_megapixels"
+        )
 
     def from_frame(self, frame: Frame | Payload, out: Array, crop: Box | None = None) -> Geometry:
         """Fill `out` from a video frame in shared memory: a `Frame`, or the payload of a `Form.FRAME` job."""

@@ -3,8 +3,9 @@
 import asyncio
 import time
 
+from inferd.core.feature import Feature
 from inferd.core.host import Host
-from inferd.core.jobs import Outcome
+from inferd.core.jobs import Outcome, Submission
 from inferd.core.model_info import ModelInfo
 from inferd.errors import InferenceError, Status, bad_request, too_large
 from inferd.integrations import frigate_protocol as protocol
@@ -19,7 +20,7 @@ _MOST_AT_ONCE = 32
 _BUSY = (Status.OVERLOADED, Status.DEADLINE_EXCEEDED)
 
 
-class FrigateDetector:
+class FrigateDetector(Feature):
     def __init__(self, host: Host, control: Connection) -> None:
         require_extra("frigate", "the `frigate` section")
         from inferd.integrations.frigate_socket import DetectorSocket
@@ -44,9 +45,6 @@ class FrigateDetector:
             self._task.cancel()
             await asyncio.wait([self._task])
         self._socket.close()
-
-    def info(self) -> dict[str, object]:
-        return {}
 
     def _check_model(self) -> None:
         """A release may take the model away. One that is out of service is a problem already."""
@@ -104,7 +102,7 @@ class FrigateDetector:
     async def _detect(self, header: protocol.DetectorHeader, tensor: bytes, info: ModelInfo) -> bytes:
         job, submit = protocol.job_of(header, tensor, info), self._host.requests.submit
         outcome: Outcome = await called_back(
-            lambda done: submit(self._model, *job, done, flow="frigate", deadline_ms=_DEADLINE_MS)
+            lambda done: submit(Submission(self._model, *job, done, flow="frigate", deadline_ms=_DEADLINE_MS))
         )
         if not outcome.ok:
             raise InferenceError(outcome.status, outcome.error or outcome.status)

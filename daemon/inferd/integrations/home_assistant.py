@@ -12,8 +12,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from inferd.core.feature import Feature
 from inferd.core.host import Host
-from inferd.core.stream_view import StreamsView
 from inferd.integrations.entities import Entity, NodeDevice
 from inferd.manifest.streams import StreamSpec, source_kind
 from inferd.mqtt.connection import Connection, Delivery, Message
@@ -49,7 +49,7 @@ class _NotAccepted(Exception):
     pass
 
 
-class HomeAssistant:
+class HomeAssistant(Feature):
     def __init__(self, host: Host, control: Connection) -> None:
         self._host, self._control = host, control
         self._device = NodeDevice(host.manifest.mqtt.prefix, host.manifest.node.name)
@@ -77,9 +77,6 @@ class HomeAssistant:
         if self._task is not None:
             self._task.cancel()
             await asyncio.wait([self._task])
-
-    def info(self) -> dict[str, object]:
-        return {}
 
     def _link_changed(self) -> None:
         if self._connected != self._control.connected:
@@ -160,8 +157,7 @@ class HomeAssistant:
 
     def _labels(self, stream: str, spec: StreamSpec) -> dict[str | None, list[str]]:
         """By sender: what has been seen so far, less what the stream's present source, model and classes rule out."""
-        feature, sources = self._host.feature("streams"), self._host.manifest.sources
-        view = feature.streams.get(stream) if isinstance(feature, StreamsView) else None
+        view, sources = self._host.streams.get(stream), self._host.manifest.sources
         possible: dict[str, None] = dict.fromkeys(view.labels() if view else ())  # none while out of service
         source = sources[spec.source].url if spec.source in sources else spec.source
         seen = self._seen.get(stream, {})

@@ -7,20 +7,20 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 
 from inferd.core.bundles import Bundle
 from inferd.core.devices import CPU
 from inferd.core.host import Workload
-from inferd.core.jobs import Done, Form, Options, Outcome
+from inferd.core.jobs import Caller, Done, Form, Outcome, Submission
 from inferd.core.model_info import ModelInfo
 from inferd.errors import InferenceError, Status
 from inferd.files.bundles import open_bundle
 from inferd.manifest.models import ModelSpec
 from inferd.node.loaded_model import LoadedModel, check_request
-from inferd.node.router import Route, Router
+from inferd.node.router import Router
+from inferd.node.routes import Route
 from inferd.node.supervisor import Supervisor
-from inferd.protocol.chaining import head_fault, head_trial
+from inferd.protocol.chain import head_fault, head_trial
 from inferd.protocol.replies import judge
 from inferd.util.backoff import Backoff
 from inferd.util.buffers import Payload
@@ -40,10 +40,8 @@ class Staging:
     def model_info(self, model: str) -> ModelInfo | None:
         return self.routes[model].info if model in self.routes else None
 
-    def submit_spare(
-        self, model: str, form: Form, payload: Payload, done: Done, options: Options | None = None
-    ) -> None:
-        self.router.submit_spare(model, form, payload, done, options, self.routes)
+    def submit(self, asked: Submission) -> None:
+        self.router.submit(asked, self.routes)
 
 
 def _models(routes: Mapping[str, Route]) -> list[LoadedModel]:
@@ -129,8 +127,7 @@ class Catalog:
         """See that a model's `head` takes its vector, and that the two pass its checks."""
         route, tried = routes[name], Outcome(Status.OK)
         if (own := route.model and route.model.info) and (trial := head_trial(name, route.spec, own)):
-            submit = partial(self._router.submit, trial[0], Form.JSON, trial[1], flow="checks", routes=routes)
-            tried = await called_back(submit)
+            tried = await self._try(routes, trial[0], Form.JSON, trial[1])
         verdict = head_fault(route.spec, tried) or await self._verdict(routes, name)
         route.unchecked = verdict is None or not (verdict or (route.info and tried.ok))
         if verdict is not None:
@@ -144,7 +141,7 @@ class Catalog:
                 return None
             try:
                 request = check_request(route.model.bundle, number)
-                outcome = await called_back(partial(self._router.submit, name, *request, flow="checks", routes=routes))
+                outcome = await self._try(routes, name, *request)
             except InferenceError as error:
                 outcome = Outcome(error.status, str(error))
             if outcome.status in _BUSY:
@@ -152,6 +149,12 @@ class Catalog:
             elif fault := judge(check, outcome):
                 return fault
         return "" if told else None
+
+    async def _try(self, routes: Mapping[str, Route], name: str, form: Form, payload: Payload) -> Outcome:
+        def submit(done: Done) -> None:
+            self._router.submit(Submission(name, form, payload, done, caller=Caller.NODE, flow="checks"), routes)
+
+        return await called_back(submit)
 
     async def _route(self, name: str, spec: ModelSpec) -> Route:
         try:

@@ -101,11 +101,11 @@ class Daemon:
 
     async def _go_online(self) -> None:
         """Only requests wait at the broker. A reading or a command sent on hearing `online` needs a listener."""
-        theirs = [own for feature in self._node.features.values() for own in getattr(feature, "connections", ())]
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_SETTLE_S):
-                for connection in (self._announcer.connection, *theirs):
-                    await connection.wait_settled()
+                await self._announcer.connection.wait_settled()
+                for feature in [*self._node.features.values()]:
+                    await feature.settled()
         self._intake.go_online()
 
     async def _start_features(self) -> None:
@@ -118,9 +118,8 @@ class Daemon:
                 except (SetupError, OSError) as error:  # the rest of the node still serves, and says what is missing
                     node.report(name, f"{name}: {error}")
                 else:
-                    node.features[name] = feature
+                    node.add_feature(name, feature)
                     node.report(name, None)
-                    node.changed()
 
     async def _follow_hangups(self) -> None:
         while True:
@@ -156,11 +155,9 @@ class Daemon:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_DRAIN_S):
                 await self._intake.stop_taking()
-                for last in (False, True):  # streams hand over their last pictures as they stop
-                    await asyncio.gather(
-                        *(it.stop() for name, it in node.features.items() if last == (name == "evidence"))
-                    )
-                while node.requests.open_jobs:
+                for last in (False, True):
+                    await asyncio.gather(*(it.stop() for it in node.features.values() if it.stops_last == last))
+                while node.requests.dispatcher.open_jobs:
                     await asyncio.sleep(0.005)
         await node.supervisor.stop()
         await asyncio.gather(self._intake.stop(), self._announcer.connection.stop())

@@ -3,15 +3,15 @@
 import asyncio
 from collections import OrderedDict
 from dataclasses import dataclass, field
-from functools import partial
 
-from inferd.core.host import Requests
-from inferd.core.jobs import Done, Form, Outcome, Pin, Urgency
+from msgspec.structs import replace
+
+from inferd.core.host import Chains
+from inferd.core.jobs import Done, Outcome, Pin, Submission
 from inferd.errors import InferenceError, Status, bad_request, excerpt
 from inferd.manifest.local import Limits
 from inferd.node.metrics import Tallies
 from inferd.protocol.routing import Routing
-from inferd.util.buffers import Payload
 
 _REMEMBERED_STEPS, _REMEMBERED_BYTES = 256, 1 << 20
 _NEVER_RAN = (Status.OVERLOADED, Status.DEADLINE_EXCEEDED, Status.UNAVAILABLE)
@@ -40,7 +40,7 @@ class _Session:
 
 
 class Sessions:
-    def __init__(self, requests: Requests, limits: Limits, tallies: Tallies) -> None:
+    def __init__(self, requests: Chains, limits: Limits, tallies: Tallies) -> None:
         self._requests, self._limits, self._tallies = requests, limits, tallies
         self._loop = asyncio.get_running_loop()
         self._open: dict[_Key, _Session] = {}
@@ -57,17 +57,8 @@ class Sessions:
             raise bad_request("a session lives on one node, so it cannot go through a pool. Use that node's own topic.")
         return routing.session is not None
 
-    def request(
-        self,
-        model: str,
-        form: Form,
-        payload: Payload,
-        routing: Routing,
-        done: Done,
-        deadline_ms: float | None,
-        at_least_once: bool,
-        urgency: Urgency,
-    ) -> None:
+    def request(self, asked: Submission, routing: Routing) -> None:
+        model, done = asked.model, asked.done
         key, step = (model, routing.session or ""), routing.step
         known = self._open.get(key) or (None if routing.open else self._closed.get(key))
         # Another client's `open` is no repeat, whatever its step.
@@ -108,8 +99,7 @@ class Sessions:
 
         if session.idle is not None:
             session.idle.cancel()
-        submit = partial(self._requests.submit, pin=session.pin, at_least_once=at_least_once, urgency=urgency)
-        return submit(model, form, payload, finished, deadline_ms=deadline_ms)
+        return self._requests.submit(replace(asked, done=finished, pin=session.pin))
 
     def client_left(self, client: str) -> None:
         for key, session in [*self._open.items()]:

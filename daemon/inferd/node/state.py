@@ -4,21 +4,23 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import asdict
 from typing import Any
 
 from inferd import __version__
-from inferd.core.host import Feature, Staged, Workload
+from inferd.core.evidence_view import Evidence
+from inferd.core.feature import Feature
+from inferd.core.host import Staged, Workload
 from inferd.core.model_info import ModelInfo
-from inferd.core.stream_view import StreamsView
+from inferd.core.stream_view import StreamsView, StreamView
 from inferd.manifest.document import Manifest
 from inferd.node.catalog import Catalog, failure
 from inferd.node.drift import Drift
 from inferd.node.logs import RECENT, redact
 from inferd.node.metrics import Tallies
-from inferd.node.router import Route, Router
+from inferd.node.router import Router
+from inferd.node.routes import Route
 from inferd.node.supervisor import Supervisor
 from inferd.protocol.replies import timestamp
 
@@ -31,6 +33,8 @@ class Node:
     def __init__(self, manifest: Manifest) -> None:
         self.manifest = manifest
         self.features: dict[str, Feature] = {}
+        self.evidence: Evidence | None = None
+        self._streams: StreamsView | None = None
         self.tallies = Tallies()
         self.supervisor = Supervisor(manifest, self.tallies, self._workers_changed)
         self.requests = Router(self.supervisor, manifest.limits, self.tallies)
@@ -62,8 +66,17 @@ class Node:
         loaded = route.model if route and not route.error else None
         return loaded is not None and self.supervisor.scheduler.placements[loaded.bundle.id].absence is None
 
-    def feature(self, name: str) -> Feature | None:
-        return self.features.get(name)
+    @property
+    def streams(self) -> Mapping[str, StreamView]:
+        return self._streams.views() if self._streams else {}
+
+    def add_feature(self, name: str, feature: Feature) -> None:
+        self.features[name] = feature
+        if isinstance(feature, StreamsView):
+            self._streams = feature
+        elif isinstance(feature, Evidence):
+            self.evidence = feature
+        self.changed()
 
     def stage(self, workload: Workload) -> AbstractAsyncContextManager[Staged]:
         return self.catalog.stage(workload)
@@ -137,16 +150,13 @@ class Node:
             "accelerator_temperatures_c": heat,
         }
         self._drift.add_to(metrics["models"])
-        if isinstance(feature := self.feature("streams"), StreamsView):
-            metrics["streams"] = {name: asdict(stream.counters) for name, stream in feature.streams.items()}
-            metrics["outbox"] = {"depth": feature.outbox_depth, "dropped": feature.outbox_dropped}
-        for running in self.features.values():
-            metrics |= getattr(running, "metrics", dict)()
+        for feature in self.features.values():
+            metrics |= feature.metrics()
         return metrics
 
     def _find_stalls(self) -> list[str]:
         now, routes, stalls = time.monotonic(), self.requests.routes, []
-        if (silent_s := now - self.requests.silent_since) > 1:
+        if (silent_s := now - self.requests.dispatcher.silent_since) > 1:
             running = [worker.state.jobs[0].timeout_s for worker in self.supervisor.workers if worker.state.jobs]
             usual_s = min((route.spec.timeout_ms / 1000 for route in routes.values()), default=math.inf)
             if silent_s > _PATIENCE * max(running, default=usual_s):

@@ -13,6 +13,7 @@ from inferd.errors import InferenceError, Status, model_error
 from inferd.manifest.document import Manifest
 from inferd.node.discovery import scan_devices
 from inferd.node.state import Node
+from inferd.protocol.chain import members
 from inferd.util.futures import called_back
 
 Requests = Sequence[tuple[str, bytes]]  # each with the name of its file
@@ -49,8 +50,7 @@ class Measured:
 
 
 async def measure(manifest: Manifest, name: str, requests: Requests, seconds: float) -> Measured:
-    node, spec = Node(manifest), manifest.models[name]
-    models = {each: manifest.models[each] for each in (name, spec.head) if each}
+    node, models = Node(manifest), members(manifest.models, name)
     try:
         node.supervisor.reconcile()
         if any(each.preference() != ("cpu",) for each in models.values()):

@@ -1,21 +1,20 @@
 """A manifest's models in this process, on the CPU, for the commands that need no broker."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from inferd import formats
 from inferd.core.bundles import Bundle
-from inferd.core.jobs import Done, Form, Options, Outcome
 from inferd.core.model_info import ModelInfo
-from inferd.engine.local import LocalModel, describe
-from inferd.errors import model_error
+from inferd.engine.local import LocalChain, LocalModel, describe
+from inferd.errors import SetupError
 from inferd.files.bundles import close_bundle, open_bundle
 from inferd.formats.description import Description
 from inferd.manifest.document import Manifest
 from inferd.manifest.models import ModelSpec
-from inferd.protocol.chaining import head_fault, head_trial, through_head, with_head
-from inferd.util.buffers import Payload
+from inferd.protocol.chain import resolve, with_head
 
 
 @contextlib.contextmanager
@@ -40,34 +39,23 @@ def model_info(manifest: Manifest, name: str) -> ModelInfo | None:
         )
 
 
-class RunningModel:
-    """Answers as a node would, through the model's `head` if it has one."""
-
-    def __init__(self, spec: ModelSpec, model: LocalModel, head: "RunningModel | None") -> None:
-        self._model, self._head = model, head
-        self.info: ModelInfo = with_head(spec, model.info, head.info if head else None) or model.info
-        self.restart = model.restart
-
-    def __call__(self, payload: Payload, form: Form | None = None, options: Options | None = None) -> Outcome:
-        """Without `form` the payload is a request. With it, a stream's next frame or window, and state is kept."""
-        outcomes: list[Outcome] = []
-        done: Done = outcomes.append
-        if head := self._head:
-            done = through_head(lambda _, request, ended: ended(head(request)), done)
-        done(self._model.run(payload, options) if form is None else self._model.follow(form, payload, options))
-        if self.info.sha256:
-            outcomes[0].model_sha = self.info.sha256[:8]
-        return outcomes[0]
+def described(manifest: Manifest, name: str) -> ModelInfo:
+    if not manifest.models[name].file or (info := model_info(manifest, name)) is None:
+        raise SetupError(f"{name} has no `file` that this machine's CPU can run. Add its twin for the CPU as `file`.")
+    return info
 
 
 @contextlib.contextmanager
-def running(manifest: Manifest, name: str) -> Iterator[RunningModel]:
-    spec = manifest.models[name]
+def running(manifest: Manifest, name: str, then: Mapping[str, str] = {}) -> Iterator[LocalChain]:
+    """A model's chain, with a stream's `then`. Raises `InferenceError` if one of its models does not load."""
     with contextlib.ExitStack() as stack:
-        bundle = stack.enter_context(bundled(name, spec))
-        model = stack.enter_context(LocalModel(bundle, manifest.limits, manifest.node.state_dir))
-        head = stack.enter_context(running(manifest, spec.head)) if spec.head else None
-        run, trial = RunningModel(spec, model, head), head_trial(name, spec, model.info)
-        if head and trial and (fault := head_fault(spec, (run if trial[0] == name else head)(trial[1]))):
-            raise model_error(fault)
-        yield run
+
+        @functools.cache
+        def loaded(model: str) -> LocalModel:
+            bundle = stack.enter_context(bundled(model, manifest.models[model]))
+            return stack.enter_context(LocalModel(bundle, manifest.limits, manifest.node.state_dir))
+
+        chain = resolve(name, manifest.models.get, loaded, then)
+        for each in chain:
+            LocalChain(each).verify()
+        yield LocalChain(chain)

@@ -5,7 +5,7 @@ import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import av
 import msgspec
@@ -18,23 +18,24 @@ from inferd.capture.taps import Taps
 from inferd.capture.upright import Upright
 from inferd.capture.watched import Watched
 from inferd.core.appearance import Appearance, Motion
-from inferd.core.host import Requests
-from inferd.core.jobs import Box, Done, Form, Frame, Options, Pin
+from inferd.core.jobs import Box, Form, Frame, Outcome, Pin, Submission
 from inferd.core.stream_view import Counters
+from inferd.engine.local import LocalChain
 from inferd.errors import SetupError
 from inferd.manifest.document import Manifest
 from inferd.manifest.streams import SourceSpec, StreamSpec
-from inferd.offline.models import running
+from inferd.offline.models import described, running
 from inferd.offline.video import Film
 from inferd.protocol.replies import timestamp
+from inferd.streams.events import Event, Origin
 from inferd.streams.feeds.feed import Feed, Sample
 from inferd.streams.feeds.signal_feeds import recorded_windows
 from inferd.streams.feeds.windows import Windowing
-from inferd.streams.pipeline import Pipeline, Services
+from inferd.streams.pipeline import Pipeline
 from inferd.streams.plan import make_plan
 from inferd.streams.reporter import Reporter
+from inferd.streams.services import Services
 from inferd.streams.stream import shown
-from inferd.util.buffers import Payload
 
 Printer = Callable[[Mapping[str, Any]], None]
 _EARLY_S = 1e-3  # frames that fall on the beat count, however their times were rounded
@@ -48,16 +49,18 @@ class Replay:
         spec = manifest.streams[name]
         if spec.fields:
             raise SetupError(f"stream {name} takes readings, and only video and sound can be replayed.")
-        self._models = _LocalModels(manifest, [spec.model, *spec.then.values()], stack)
+        if absent := [model for model in (spec.model, *spec.then.values()) if model not in manifest.models]:
+            raise SetupError(f"model {absent[0]} is not in this manifest. Replay the release that has it.")
         try:
-            self.plan = make_plan(spec, False, manifest.models[spec.model], self._models.runs[spec.model].info)
+            self.plan = make_plan(spec, False, manifest.models[spec.model], described(manifest, spec.model))
         except SetupError as error:
             raise SetupError(f"stream {name}: {error}") from None
+        self._chains = _OneChain(stack.enter_context(running(manifest, spec.model, self.plan.then)))
         self.now_s = 0.0
         self.counters, self.reporter = Counters(), _LineReporter(manifest.node.name, out)
         self.totals: Mapping[str, Mapping[str, Mapping[str, int]]] = {}  # by line and label
         self.warnings: list[str] = []
-        self._origin = {"stream": name, "source": shown(spec.source)}
+        self._origin = Origin(name, shown(spec.source))
         self._source, self._file, self._max_megapixels = source, file, manifest.limits.max_megapixels
 
     def length(self) -> int:
@@ -78,14 +81,14 @@ class Replay:
                 if feed.offer(frame, self.now_s):
                     await self._step(pipeline)
                     if target is not None and feed.frame is not None:
-                        film.add(feed.frame, pipeline.drawn(), self.now_s, self.plan.spec.zones)
+                        film.add(feed.frame, self._drawn(pipeline), self.now_s, self.plan.spec.zones)
                 advance()
                 await asyncio.sleep(0)  # for Ctrl-C
             pipeline.finish()
             film.finish()
         self.totals = pipeline.state.get("lines", {})
         if pipeline.overflowed:
-            self.warnings.append(f"Warning: stream {self._origin['stream']}: {self.plan.overflow_notice}")
+            self.warnings.append(f"Warning: stream {self._origin.stream}: {self.plan.overflow_notice}")
         return None
 
     async def _listen(self, windowing: Windowing, advance: Callable[[], None]) -> None:
@@ -105,7 +108,7 @@ class Replay:
             self.warnings.append("Warning: the recording ended before `baseline_s`." if state["learning"] else learnt)
 
     def _pipeline(self, feed: Feed) -> Pipeline:
-        services = Services(cast(Requests, self._models), self.reporter, clock=lambda: self.now_s)
+        services = Services(self._chains, self.reporter, clock=lambda: self.now_s)
         return Pipeline(self.plan, services, self._origin, feed, self.counters)
 
     async def _step(self, pipeline: Pipeline) -> None:
@@ -113,6 +116,16 @@ class Replay:
         pipeline.tick(self.now_s)
         if pipeline.condition[1]:
             raise SetupError(f"at {self.now_s:.1f} s: {pipeline.condition[1]}")
+
+    def _drawn(self, pipeline: Pipeline) -> dict[str, Any]:
+        """The latest result, with the trails, lines and totals that `drawing.annotate` adds to it."""
+        totals = pipeline.state.get("lines", {})
+        lines = [
+            {"name": name, "ends": ends}
+            | {way: sum(one[way] for one in totals[name].values()) for way in ("in", "out")}
+            for name, ends in self.plan.spec.lines.items()
+        ]
+        return (pipeline.latest.result or {}) | {"lines": lines, "trails": pipeline.tracker.trails()}
 
     def _cut_short(self, decoded: int, stated: int) -> None:
         self.warnings.append(f"Warning: {decoded} of the file's {stated} frames could be decoded. Is it whole?")
@@ -176,17 +189,18 @@ class _WindowFeed(Feed):
         return self._sample
 
 
-class _LocalModels:
-    """The part of `Requests` that a pipeline uses. A model here serves one stream, and so keeps its state anyway."""
+class _OneChain:
+    """All that a replay's pipeline asks for."""
 
-    def __init__(self, manifest: Manifest, names: Sequence[str], stack: contextlib.ExitStack) -> None:
-        if absent := [name for name in names if name not in manifest.models]:
-            raise SetupError(f"model {absent[0]} is not in this manifest. Replay the release that has it.")
-        self.runs = {name: stack.enter_context(running(manifest, name)) for name in dict.fromkeys(names)}
+    def __init__(self, chain: LocalChain) -> None:
+        self._chain = chain
 
-    def submit(self, model: str, form: Form, payload: Payload, done: Done, options: Options, **_: object) -> None:
-        """No time passes on the recording's clock."""
-        done(replace(self.runs[model](payload, form, options), prepare_ms=0.0, infer_ms=0.0, queue_ms=0.0))
+    def submit(self, asked: Submission) -> None:
+        def timeless(outcome: Outcome) -> None:
+            """No time passes on the recording's clock."""
+            asked.done(replace(outcome, prepare_ms=0.0, infer_ms=0.0, queue_ms=0.0))
+
+        self._chain.submit(replace(asked, done=timeless))
 
     def new_pin(self) -> Pin:
         return Pin(1)
@@ -205,13 +219,13 @@ class _LineReporter(Reporter):
     def _age_s(self, at: float) -> float:
         return 0.0
 
-    def _time(self, at: float) -> str:
+    def time(self, at: float) -> str:
         return timestamp(at + _EARLY_S / 2)
 
-    def _send_result(self, stream: str, fields: dict[str, Any]) -> None:
+    def send_result(self, stream: str, fields: dict[str, Any]) -> None:
         self._out(fields | self.position)
 
-    def _send_event(self, stream: str, fields: dict[str, Any]) -> None:
-        if fields["event"] == "enter":
-            self.entered[fields["zone"]][fields["label"]] += 1
-        self._out(fields | {"replayed": False} | self.position)
+    def send_event(self, event: Event) -> None:
+        if event.event == "enter":
+            self.entered[event.zone][event.label] += 1
+        self._out(msgspec.to_builtins(event) | {"replayed": False} | self.position)

@@ -1,31 +1,24 @@
 """`inferd infer` on a video: every frame, by the path that a stream's frames take."""
 
 import contextlib
-import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
 from pathlib import Path
 
 import av
-import click
 import msgspec
 
 from inferd.capture import recording
 from inferd.capture.errors import SourceError
 from inferd.capture.frame_buffer import FrameBuffer
 from inferd.capture.stills import annotated
-from inferd.core.devices import CPU
-from inferd.core.jobs import Form, Frame, Outcome
-from inferd.engine.engine import Engine
-from inferd.errors import bad_request, model_error
-from inferd.ipc.messages import Open, Run
-from inferd.manifest.document import Manifest
+from inferd.core.jobs import Form, Frame, Pin
+from inferd.engine.local import LocalChain
+from inferd.errors import bad_request, printable
 from inferd.manifest.streams import Polygon
-from inferd.offline.models import bundled
 from inferd.offline.requests import Reply, failure
 from inferd.protocol.replies import envelope
-from inferd.runtimes import open_accelerator
 
 _LONGEST_SIDE = 3840
 _TICK = Fraction(1, 90_000)
@@ -38,49 +31,31 @@ def frame_count(path: Path, max_megapixels: float) -> int:
     return 1
 
 
-class VideoModel:
-    """A model for videos. One with state keeps it from frame to frame, and starts each video afresh."""
-
-    def __init__(self, manifest: Manifest, name: str, stack: contextlib.ExitStack) -> None:
-        self._name, self._max_megapixels = name, manifest.limits.max_megapixels
-        bundle = stack.enter_context(bundled(name, manifest.models[name]))
-        self._engine = Engine(
-            open_accelerator(Open(CPU, manifest.accelerators, manifest.limits, manifest.node.state_dir))
-        )
-        loaded = self._engine.load(bundle)
-        if loaded.info is None:
-            raise model_error(loaded.error or "")
-        stack.callback(self._engine.unload, bundle.id)
-        self._order = Run(bundle.id, Form.FRAME, session=int(loaded.info.stateful))
-
-    def replies(self, path: Path, target: Path | None) -> Iterator[Reply]:
-        """One for each frame, up to the first that fails."""
-        self._engine.end_session(self._order.session)
-        try:
-            with contextlib.closing(Film(target)) as film:
-                for number, (frame, at_s) in enumerate(_frames(path, self._max_megapixels)):
-                    reply = self._answer(frame) | {"frame": number, "position_ms": round(at_s * 1000)}
-                    yield reply
-                    if "error" in reply:
-                        return
-                    film.add(frame, reply, at_s)
-                film.finish()
-        except SourceError as error:
-            yield failure(self._name, bad_request(f"the video {error}"))
-
-    def _answer(self, frame: Frame) -> Reply:
-        started = time.perf_counter()
-        done, body = self._engine.run(self._order, msgspec.msgpack.encode(frame))
-        outcome = Outcome(done.status, done.error, body, False, CPU.id, 0, 0.0, done.prepare_ms, done.infer_ms)
-        return envelope(outcome, None, None, self._name, (time.perf_counter() - started) * 1000) | outcome.result()
+def replies(
+    chain: LocalChain, name: str, path: Path, target: Path | None, max_megapixels: float, warn: Callable[[str], None]
+) -> Iterator[Reply]:
+    """One for each frame, up to the first that fails. A model with state keeps it, and starts each video afresh."""
+    chain.restart()
+    try:
+        with contextlib.closing(Film(target)) as film:
+            for number, (frame, at_s) in enumerate(_frames(path, max_megapixels, warn)):
+                started = time.perf_counter()
+                outcome = chain.answer(Form.FRAME, msgspec.msgpack.encode(frame), pin=Pin(1))
+                reply = envelope(outcome, None, None, name, (time.perf_counter() - started) * 1000) | outcome.result()
+                yield reply | {"frame": number, "position_ms": round(at_s * 1000)}
+                if not outcome.ok:
+                    return
+                film.add(frame, reply, at_s)
+            film.finish()
+    except SourceError as error:
+        yield failure(name, bad_request(f"the video {error}"))
 
 
-def _frames(path: Path, max_megapixels: float) -> Iterator[tuple[Frame, float]]:
+def _frames(path: Path, max_megapixels: float, warn: Callable[[str], None]) -> Iterator[tuple[Frame, float]]:
     """Each frame, good until the next, and its time in seconds from the first."""
 
     def cut_short(decoded: int, stated: int) -> None:
-        name = click.format_filename(path)
-        click.echo(f"{name}: {decoded} of its {stated} frames could be decoded. Is it whole?", sys.stderr)
+        warn(f"{printable(path)}: {decoded} of its {stated} frames could be decoded. Is it whole?")
 
     buffer = None
     for frame, at_s in recording.frames(path, None, max_megapixels, cut_short):

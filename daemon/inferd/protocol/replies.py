@@ -1,6 +1,7 @@
 """Replies: the envelope around a task's result, what the result found, and whether that passes a check."""
 
 import time
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -83,6 +84,10 @@ def findings(result: dict[str, Any]) -> list[dict[str, Any]]:
     """What a result found, best first, whatever its task."""
     found: list[dict[str, Any]] = next((result[key] for key in _FINDINGS if key in result), [])
     return found
+
+
+def label_of(item: Mapping[str, Any]) -> str:
+    return item["label"] or str(item["class"])
 
 
 def summarize(result: dict[str, Any]) -> Summary:

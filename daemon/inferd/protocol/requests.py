@@ -6,13 +6,14 @@ payload never becomes more Python objects than the limits here allow.
 
 import binascii
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from inferd.core.jobs import Form, Frame, Options
+from inferd.core.jobs import Box, Form, Frame, Options
 from inferd.core.signals import Window
 from inferd.errors import InferenceError, Status, bad_request, excerpt, too_large
 from inferd.files.signals import is_wav
@@ -50,10 +51,18 @@ class Npy(Struct, gc=False):
 Given = Listed | Stored | Npy | Window
 
 
+class SharedPicture:
+    """A picture file of which one model takes several crops, and which is decoded for the first of them alone."""
+
+    def __init__(self, file: Payload, crops: tuple[Box, ...]) -> None:
+        self.file, self.crops = file, crops
+        self.fit: Callable[..., Any] | None = None  # fills a tensor from a crop, once the file is decoded
+
+
 class Request(Struct, gc=False):
     """At most one of `picture`, `audio`, `raw` and `inputs` is set."""
 
-    picture: Payload | Frame | None = None  # a picture file's bytes (or bytes that are no known file), or a frame
+    picture: Payload | SharedPicture | Frame | None = None  # bytes are a picture file, or else no known file
     audio: Payload | None = None  # a WAV file
     raw: Payload | None = None  # the only input's own bytes
     inputs: list[Given] | dict[str, Given] | None = None

@@ -1,39 +1,29 @@
-"""Each sender's own anomaly threshold: how it is learnt, and the file that keeps it across restarts."""
+"""Each sender's own anomaly threshold, and how it is learnt."""
 
-import asyncio
-import contextlib
-import hashlib
-import logging
 from collections.abc import Callable
-from functools import partial
-from pathlib import Path
+from typing import Annotated
 
-import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from inferd.util.durable import write_durably
-from inferd.util.futures import background, is_set_within
-
-log = logging.getLogger(__name__)
+VERSION = 1
 LEAST_SCORES = 10
 _MOST_SCORES = 2048
 _REACH = 2.5  # times the way from the median to the 99th percentile: 5.8 standard deviations of a bell curve
 _LEAST_MARGIN, _LEAST_THRESHOLD = 1.05, 1e-12  # for a score that never varies
 _USUAL_GAP_S = 10.0
-_SAVE_EVERY_S, _RETRY_S = 300.0, 10.0
-_MOST_FILES = 1024
+_SAVE_EVERY_S = 300.0
 
 
 class Learnt(Struct, kw_only=True):
     """As it is stored."""
 
-    version: int = 1
+    version: int = VERSION
     identity: str  # see `Scoring`
     threshold: float | None = None  # None while it is being learnt
     by_clock_s: float = 0.0
     by_signal_s: float = 0.0
     seen: int = 0
-    every: int = 1  # so many scores are seen for each that is kept
+    every: Annotated[int, Meta(ge=1)] = 1  # so many scores are seen for each that is kept
     scores: list[float] = []
 
 
@@ -88,60 +78,3 @@ class Baseline:
     def close(self) -> None:
         if self._unsaved_s:
             self._save(self._learnt)
-
-
-class BaselineStore:
-    """A file for each sender of each stream. `report` hears why they cannot be written, and when they can again."""
-
-    def __init__(self, folder: Path, report: Callable[[str | None], None]) -> None:
-        self._folder, self._report = folder, report
-        self._writer: asyncio.Task[None] | None = None
-        self._unwritten: dict[Path, bytes] = {}
-        self._stopping = asyncio.Event()
-
-    def open(self, stream: str, sender: str | None, identity: str) -> tuple[Learnt, Save]:
-        """What a sender has learnt so far, and how to keep more."""
-        path = self._folder / f"{stream}-{hashlib.sha256((sender or '').encode()).hexdigest()[:16]}.json"
-        learnt = Learnt(identity=identity)
-        try:
-            stored = msgspec.json.decode(self._unwritten.get(path) or path.read_bytes(), type=Learnt)
-            if (stored.version, stored.identity) == (learnt.version, identity) and stored.every > 0:
-                learnt = stored
-                with contextlib.suppress(OSError):
-                    path.touch()
-        except FileNotFoundError:
-            pass
-        except (OSError, msgspec.DecodeError) as error:
-            log.warning("%s cannot be read, so its baseline is learnt again: %s", path, error)
-        return learnt, partial(self._save, path)
-
-    async def stop(self) -> None:
-        self._stopping.set()
-        if self._writer is not None:
-            await self._writer
-
-    def _save(self, path: Path, learnt: Learnt) -> None:
-        self._unwritten[path] = msgspec.json.encode(learnt)
-        if self._writer is None or self._writer.done():
-            self._writer = background(self._write_all(), "baselines")
-
-    async def _write_all(self) -> None:
-        while batch := dict(self._unwritten):
-            is_last = self._stopping.is_set()
-            try:
-                await asyncio.to_thread(self._write, batch)
-            except OSError as error:
-                self._report(f"baselines would be lost at a restart: {self._folder}: {error.strerror}. Check the disk.")
-                if is_last:
-                    return
-                await is_set_within(self._stopping, _RETRY_S)
-            else:
-                self._unwritten = {path: data for path, data in self._unwritten.items() if data is not batch.get(path)}
-                self._report(None)
-
-    def _write(self, batch: dict[Path, bytes]) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        for path, content in batch.items():
-            write_durably(path, content)
-        for path in sorted(self._folder.iterdir(), key=lambda path: path.stat().st_mtime)[:-_MOST_FILES]:
-            path.unlink()

@@ -1,12 +1,12 @@
 """Each track's evidence: the picture or window of its `enter`, and then the best one that it gave."""
 
-import asyncio
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from inferd._tracking import overlaps
 from inferd.core.jobs import Box
+from inferd.streams.latest import SampleFile
 from inferd.streams.tracking.track import Sighting
 from inferd.util.boxes import area
 
@@ -16,31 +16,11 @@ _CUT = 0.2  # what a picture is worth for each edge that its object may go on pa
 
 
 @dataclass(frozen=True, slots=True)
-class EvidenceFile:
-    data: "asyncio.Future[bytes | None]"  # None if it could not be made
-    media_type: str
-
-    @property
-    def failed(self) -> bool:
-        return self.data.done() and not self.data.result()
-
-    def when_made(self, keep: Callable[[bytes, str], None]) -> None:
-        def made(_: object = None) -> None:
-            if data := self.data.result():
-                keep(data, self.media_type)
-
-        if self.data.done():
-            made()
-        else:
-            self.data.add_done_callback(made)
-
-
-@dataclass(frozen=True, slots=True)
 class Best:
     at: float
     sighting: Sighting
     worth: float
-    file: EvidenceFile | None
+    file: SampleFile | None
     first: bool
 
 
@@ -49,7 +29,7 @@ class BestPictures:
         self._best: dict[int, Best] = {}
 
     def offer(
-        self, sightings: Sequence[Sighting], at: float, view: Box, record: Callable[[], EvidenceFile | None]
+        self, sightings: Sequence[Sighting], at: float, view: Box, record: Callable[[], SampleFile | None]
     ) -> dict[int, Best]:
         """Take in one frame's sightings. Gives the first picture of each track that had none."""
         worths = {one.track: (one, worth) for one, worth in _worths(sightings, view) if one.track}

@@ -3,25 +3,24 @@
 import asyncio
 import logging
 import time
-from dataclasses import replace
-from functools import partial
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from inferd.core.evidence_view import Evidence
 from inferd.core.host import Host
 from inferd.core.model_info import ModelInfo
+from inferd.core.stream_view import StreamsView
 from inferd.errors import excerpt
 from inferd.manifest.streams import StreamSpec
 from inferd.mqtt.connection import Connection, Message
 from inferd.protocol.topics import node_root
-from inferd.streams.baselines import BaselineStore
+from inferd.streams.baseline_store import BaselineStore
 from inferd.streams.feeds.sources import Sources
 from inferd.streams.outbox.outbox import Outbox
-from inferd.streams.pipeline import Services
 from inferd.streams.plan import Plan
 from inferd.streams.reporter import BusReporter
-from inferd.streams.store import DAMAGED, StreamStore
+from inferd.streams.services import Services
+from inferd.streams.store import StreamStore
 from inferd.streams.stream import Stream, plan_for
 
 log = logging.getLogger(__name__)
@@ -29,17 +28,18 @@ _TICK_S = 0.1
 _LAST_PICTURES_S = 2.0
 
 
-class Streams:
+class Streams(StreamsView):
     def __init__(self, host: Host, control: Connection) -> None:
         manifest = host.manifest
         root = f"{node_root(manifest.mqtt.prefix, manifest.node.name)}/streams"
         self.streams: dict[str, Stream] = {}
         self._host, self._control = host, control
-        self._outbox = Outbox(Path(manifest.node.state_dir), manifest.limits.outbox_mb, control, root, host.report)
-        self._reporter = BusReporter(manifest.node.name, root, control, self._outbox, self._evidence)
-        self._store = StreamStore(lambda key, problem: host.report(key, problem, degrades=key != DAMAGED))
-        self._baselines = BaselineStore(Path(manifest.node.state_dir, "baselines"), partial(host.report, "baselines"))
-        self._services = Services(host.requests, self._reporter, self._store, self._baselines)
+        folder = Path(manifest.node.state_dir)
+        self._outbox = Outbox(folder, manifest.limits.outbox_mb, control, root, host.report)
+        self._reporter = BusReporter(manifest.node.name, root, control, self._outbox)
+        self._store = StreamStore(folder, host.report, self._with_switches, self._store_was_read)
+        self._baselines = BaselineStore(folder, host.report)
+        self._services = Services(host.requests, self._reporter, self._store, self._baselines, lambda: host.evidence)
         self._sources = Sources(host)
         self._root = root
         self._switches: set[str] = set()  # the topics that are subscribed to
@@ -49,21 +49,8 @@ class Streams:
         self._timer: asyncio.TimerHandle | None = None
         self._stopped = False
 
-    @property
-    def outbox_depth(self) -> int:
-        return self._outbox.depth
-
-    @property
-    def outbox_dropped(self) -> int:
-        return self._outbox.dropped
-
-    @property
-    def connections(self) -> list[Connection]:
-        return self._sources.subscriptions.connections
-
     async def start(self) -> None:
-        await self._outbox.start()
-        await self._store.open(Path(self._host.manifest.node.state_dir))
+        await asyncio.gather(self._outbox.start(), self._store.start(), self._baselines.start())
         self._reporter.start()
         self._host.watch(self._reconcile)
         self._reconcile()
@@ -77,9 +64,21 @@ class Streams:
         if self._services.unfinished:
             await asyncio.wait(self._services.unfinished, timeout=_LAST_PICTURES_S)
         # The file is also what brings this feature up to clear the topics of streams that were removed meanwhile.
-        needed = bool(self.streams) or not self._control.ready
-        await asyncio.gather(self._outbox.stop(keep_empty=needed), self._sources.stop(), self._store.stop())
-        await self._baselines.stop()
+        self._outbox.keeps_empty_file = bool(self.streams) or not self._control.ready
+        await asyncio.gather(self._outbox.stop(), self._sources.stop(), self._store.stop(), self._baselines.stop())
+
+    async def settled(self) -> None:
+        for connection in self._sources.subscriptions.connections:
+            await connection.wait_settled()
+
+    def views(self) -> dict[str, Stream]:
+        return self.streams
+
+    def metrics(self) -> dict[str, Any]:
+        return {
+            "streams": {name: asdict(stream.counters) for name, stream in self.streams.items()},
+            "outbox": {"depth": self._outbox.depth, "dropped": self._outbox.dropped},
+        }
 
     def info(self) -> dict[str, Any]:
         return {"streams": {name: stream.info() for name, stream in self.streams.items()}}
@@ -94,7 +93,7 @@ class Streams:
             del self._told[name]
             if name not in plans:
                 before[name].close()
-                self._reporter.recent.pop(name, None)
+                self._services.recent.pop(name, None)
                 host.report(f"stream {name}", None)
                 host.report(f"stream {name} events", None)
                 host.changed()
@@ -137,14 +136,21 @@ class Streams:
             return
         if order not in (b"ON", b"OFF"):
             log.warning("stream %s: its `set` topic takes ON or OFF, not %s", name, excerpt(message.payload, 40))
-        elif self._store.is_off(name) != (order == b"OFF"):
-            log.info("stream %s: switched %s", name, order.decode().lower())
+        else:
+            if self._store.is_off(name) != (order == b"OFF"):
+                log.info("stream %s: switched %s", name, order.decode().lower())
             self._store.switch(name, on=order == b"ON")
             self._reconcile()
 
-    def _evidence(self) -> Evidence | None:
-        feature = self._host.feature("evidence")
-        return cast(Evidence, feature) if feature else None
+    def _with_switches(self) -> set[str]:
+        specs = (*self._host.manifest.streams.items(), *(self._host.workload.streams or {}).items())
+        return {name for name, spec in specs if spec.switch}
+
+    def _store_was_read(self) -> None:
+        if self.streams and not self._stopped:
+            self._reconcile()
+            for stream in self.streams.values():
+                stream.tell_state()
 
     def _tick(self) -> None:
         if self._timer is not None:

@@ -7,6 +7,7 @@ from typing import Any
 from inferd._tracking import overlaps
 from inferd.core.jobs import Box
 from inferd.manifest.streams import Polygon
+from inferd.protocol.replies import label_of
 from inferd.streams.tracking.geometry import clipped, contains, foot
 from inferd.streams.tracking.track import Sighting
 from inferd.util.boxes import area
@@ -18,10 +19,6 @@ FAINT = 0.5  # of a detector's threshold: the weakest box that supports a track
 _SAME = 0.6  # the IoU at which two boxes that were renamed alike are one
 
 Item = dict[str, Any]
-
-
-def label_of(item: Mapping[str, Any]) -> str:
-    return item["label"] or str(item["class"])
 
 
 def held_from(threshold: float) -> float:

@@ -3,83 +3,71 @@
 import secrets
 import time
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+from msgspec import UNSET
 
-from inferd.core.evidence_view import Evidence
 from inferd.core.jobs import Outcome
 from inferd.mqtt.connection import Connection, Message
 from inferd.protocol.replies import envelope, timestamp
-from inferd.streams.best import Best
+from inferd.streams.events import Event, Origin
 from inferd.streams.outbox.outbox import Outbox
 from inferd.streams.tracking.track import Change
 
 _MOST_UNSENT_BYTES = 1 << 20  # on a slow line, live messages give way to events and state
-_RECENT = 20
 _encode = msgspec.json.Encoder().encode
 
 
 class Reporter(ABC):
-    """Makes results and events. `origin` is a message's `stream`, `source` and any `sender`."""
+    """Makes results and events, and sends them wherever a stream's output goes."""
 
     def __init__(self, node: str, boot: str) -> None:
-        self.recent: defaultdict[str, deque[dict[str, Any]]] = defaultdict(lambda: deque(maxlen=_RECENT))  # events
-        self._node, self._boot = node, boot
+        self.boot, self._node = boot, node
         self._results: Counter[str] = Counter()
         self._events: Counter[str] = Counter()
 
     def result(
-        self, origin: Mapping[str, str], model: str, outcome: Outcome, result: Mapping[str, Any], arrived: float
+        self, origin: Origin, model: str, outcome: Outcome, result: Mapping[str, Any], arrived: float
     ) -> dict[str, Any]:
-        stream = origin["stream"]
-        self._results[stream] += 1
+        self._results[origin.stream] += 1
         fields = envelope(outcome, None, self._node, model, self._age_s(arrived) * 1000)
-        fields |= {"time": self._time(arrived), **origin, "boot": self._boot, "seq": self._results[stream], **result}
-        self._send_result(stream, fields)
-        return fields
+        fields |= {"time": self.time(arrived), **msgspec.to_builtins(origin)}
+        return fields | {"boot": self.boot, "seq": self._results[origin.stream], **result}
 
-    def event(
-        self, origin: Mapping[str, str], change: Change, at: float, model_sha: str | None, best: Best | None
-    ) -> None:
-        """`best` is the track's evidence so far, if it has any."""
-        stream, seen = origin["stream"], change.sighting
-        self._events[stream] += 1
-        fields: dict[str, Any] = {"event": change.event, "node": self._node, **origin, "label": seen.label}
-        fields |= {"zone": change.zone, "track": change.track, "score": seen.score, "box": seen.box}
-        if seen.then is not None:
-            fields["then"] = seen.then
-        if change.line is not None:
-            fields |= {"line": change.line, "direction": change.direction}
-        if change.seen_until is not None:
-            fields |= {"reason": change.reason, "seen_until": self._time(change.seen_until)}
-        if change.dwell_s is not None:
-            fields["dwell_ms"] = round(change.dwell_s * 1000)
-        if best is not None:
-            fields["evidence"] = self.evidence_id(change.track)
-            if change.event == "leave":
-                fields["best"] = {"time": self._time(best.at), "score": best.sighting.score, "box": best.sighting.box}
-        fields |= {"model_sha": model_sha, "time": self._time(at), "boot": self._boot, "seq": self._events[stream]}
-        self.recent[stream].append(fields)
-        self._send_event(stream, fields)
-
-    def evidence_id(self, track: int) -> str:
-        return f"{self._boot}-{track}"
-
-    @property
-    def evidence(self) -> Evidence | None:
-        """Where pictures are kept, if anywhere."""
-        return None
+    def event(self, origin: Origin, change: Change, at: float, model_sha: str | None) -> Event:
+        seen = change.sighting
+        self._events[origin.stream] += 1
+        return Event(
+            event=change.event,
+            node=self._node,
+            **msgspec.to_builtins(origin),
+            label=seen.label,
+            zone=change.zone,
+            track=change.track,
+            score=seen.score,
+            box=seen.box,
+            then=UNSET if seen.then is None else seen.then,
+            line=change.line or UNSET,
+            direction=change.direction or UNSET,
+            reason=change.reason or UNSET,
+            seen_until=UNSET if change.seen_until is None else self.time(change.seen_until),
+            dwell_ms=UNSET if change.dwell_s is None else round(change.dwell_s * 1000),
+            model_sha=model_sha,
+            time=self.time(at),
+            boot=self.boot,
+            seq=self._events[origin.stream],
+        )
 
     def snapshot(self, stream: str, jpeg: bytes) -> None:  # noqa: B027
         pass
 
-    def state(self, origin: Mapping[str, str], state: Mapping[str, Any]) -> None:  # noqa: B027
+    def state(self, origin: Origin, state: Mapping[str, Any]) -> None:  # noqa: B027
         pass
 
-    def withdraw(self, origin: Mapping[str, str]) -> None:  # noqa: B027
+    def withdraw(self, origin: Origin) -> None:  # noqa: B027
         pass
 
     def prune(self) -> None:  # noqa: B027
@@ -89,41 +77,36 @@ class Reporter(ABC):
     def _age_s(self, at: float) -> float: ...
 
     @abstractmethod
-    def _time(self, at: float) -> str: ...
+    def time(self, at: float) -> str:
+        """A moment of the stream's clock, as a message gives it."""
 
     @abstractmethod
-    def _send_result(self, stream: str, fields: dict[str, Any]) -> None: ...
+    def send_result(self, stream: str, fields: dict[str, Any]) -> None: ...
 
     @abstractmethod
-    def _send_event(self, stream: str, fields: dict[str, Any]) -> None: ...
+    def send_event(self, event: Event) -> None: ...
 
 
 class BusReporter(Reporter):
-    def __init__(
-        self, node: str, root: str, control: Connection, outbox: Outbox, evidence: Callable[[], Evidence | None]
-    ) -> None:
+    def __init__(self, node: str, root: str, control: Connection, outbox: Outbox) -> None:
         super().__init__(node, secrets.token_hex(4))
-        self._root, self._control, self._outbox, self._evidence = root, control, outbox, evidence
+        self._root, self._control, self._outbox = root, control, outbox
         self._states: set[str] = set()
         self._withdrawn: set[str] = set()
 
     def start(self) -> None:
         self._control.subscribe(f"{self._root}/+/state/#", self._clear_if_stale, qos=0)
 
-    @property
-    def evidence(self) -> Evidence | None:
-        return self._evidence()
-
     def snapshot(self, stream: str, jpeg: bytes) -> None:
         self._live(f"{stream}/snapshot", jpeg)
 
-    def state(self, origin: Mapping[str, str], state: Mapping[str, Any]) -> None:
+    def state(self, origin: Origin, state: Mapping[str, Any]) -> None:
         topic = self._state_topic(origin)
         self._states.add(topic)
         self._withdrawn.discard(topic)
         self._control.retain(topic, _encode(state))
 
-    def withdraw(self, origin: Mapping[str, str]) -> None:
+    def withdraw(self, origin: Origin) -> None:
         """The topic is cleared at `prune`, unless a successor has taken it over by then."""
         self._withdrawn.add(self._state_topic(origin))
 
@@ -135,19 +118,17 @@ class BusReporter(Reporter):
     def _age_s(self, at: float) -> float:
         return time.monotonic() - at
 
-    def _time(self, at: float) -> str:
+    def time(self, at: float) -> str:
         return timestamp(time.time() - self._age_s(at))
 
-    def _send_result(self, stream: str, fields: dict[str, Any]) -> None:
+    def send_result(self, stream: str, fields: dict[str, Any]) -> None:
         self._live(stream, _encode(fields))
 
-    def _send_event(self, stream: str, fields: dict[str, Any]) -> None:
-        self._outbox.add(stream, payload := _encode(fields))
-        if "evidence" in fields and (evidence := self.evidence):
-            evidence.keep_event(stream, payload)
+    def send_event(self, event: Event) -> None:
+        self._outbox.add(event.stream, _encode(event))
 
-    def _state_topic(self, origin: Mapping[str, str]) -> str:
-        return f"{self._root}/{origin['stream']}/state" + (f"/{origin['sender']}" if "sender" in origin else "")
+    def _state_topic(self, origin: Origin) -> str:
+        return f"{self._root}/{origin.stream}/state" + ("" if origin.sender is None else f"/{origin.sender}")
 
     def _live(self, levels: str, payload: bytes) -> None:
         if self._control.unsent < _MOST_UNSENT_BYTES:

@@ -1,9 +1,11 @@
 """`smooth` and `baseline_s`: what one sender's earlier scores make of its newest."""
 
+import asyncio
 import hashlib
 import math
 from collections import deque
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -16,7 +18,9 @@ from inferd.manifest.features import recipe_of
 from inferd.manifest.models import ModelSpec
 from inferd.manifest.streams import StreamSpec
 from inferd.manifest.values import as_written
-from inferd.streams.baselines import Baseline, BaselineStore, Learnt
+from inferd.streams.baseline_store import BaselineStore
+from inferd.streams.baselines import Baseline, Learnt
+from inferd.streams.events import Origin
 from inferd.streams.feeds.windows import Windowing
 
 MOST_SMOOTHED = 10_000
@@ -72,15 +76,13 @@ def scoring_for(spec: StreamSpec, model: ModelSpec, info: ModelInfo, windowing: 
 class Scores:
     """One sender's. Until `smooth` windows have come, a result shows the mean of those that have."""
 
-    def __init__(
-        self, scoring: Scoring, store: BaselineStore | None = None, stream: str = "", sender: str | None = None
-    ) -> None:
+    def __init__(self, scoring: Scoring, store: BaselineStore | None = None, origin: Origin | None = None) -> None:
         """Without a `store`, a baseline is learnt afresh and not kept."""
         self.is_steady = False  # more of the same input would not change the mean
-        self._scoring, self._baseline = scoring, None
-        if scoring.baseline_s is not None:
-            learnt, save = store.open(stream, sender, scoring.identity) if store else (Learnt(identity=""), None)
-            self._baseline = Baseline(learnt, scoring.baseline_s, scoring.hop_s, save)
+        self._scoring = scoring
+        self._stored = (store, store.open(origin)) if store and origin and scoring.baseline_s is not None else None
+        self._baseline: Baseline | None = None
+        self._find_baseline()
         self._errors: deque[float] = deque(maxlen=scoring.smooth)
         self._classes: deque[dict[tuple[int, str | None], int]] = deque()
         self._sums: dict[tuple[int, str | None], int] = {}
@@ -88,6 +90,7 @@ class Scores:
     @property
     def state(self) -> dict[str, Any]:
         """What it adds to the stream's `state`."""
+        self._find_baseline()
         if self._baseline is None:
             return {}
         return {"learning": self._baseline.threshold is None, "threshold": self._threshold}
@@ -96,6 +99,12 @@ class Scores:
     def _threshold(self) -> float | None:
         learnt = self._baseline.threshold if self._baseline else None
         return self._scoring.threshold if learnt is None else learnt
+
+    async def ready(self) -> None:
+        """Until a stored baseline has been read, or has failed to be. Then none is learnt in its place."""
+        if self._stored and self._baseline is None and not self._stored[0].failing:
+            await asyncio.shield(self._stored[0].flush())
+        self._find_baseline()
 
     def apply(self, result: dict[str, Any], at: float) -> bool:
         """Put the mean in place of a result's own scores. Gives whether events may follow from it."""
@@ -108,6 +117,19 @@ class Scores:
     def close(self) -> None:
         if self._baseline is not None:
             self._baseline.close()
+        if self._stored is not None:
+            self._stored[0].release(self._stored[1])
+
+    def _find_baseline(self) -> None:
+        scoring = self._scoring
+        if self._baseline is not None or scoring.baseline_s is None:
+            return
+        if self._stored is None:
+            self._baseline = Baseline(Learnt(identity=""), scoring.baseline_s, scoring.hop_s)
+            return
+        store, name = self._stored
+        if learnt := store.learnt(name, scoring.identity):
+            self._baseline = Baseline(learnt, scoring.baseline_s, scoring.hop_s, partial(store.save, name))
 
     def _mean_classes(self, result: dict[str, Any]) -> None:
         found = (item for item in result.get("classes", ()) if item["score"] is not None)

@@ -7,16 +7,20 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
+import msgspec
+
 from inferd.core.host import Host
 from inferd.core.stream_view import Counters, Still
 from inferd.errors import SetupError
 from inferd.manifest.streams import SourceSpec, StreamSpec, source_kind
 from inferd.mqtt.connection import Connection, Message
+from inferd.streams.events import Origin
 from inferd.streams.feeds.senders import QUIET_S, Sender
 from inferd.streams.feeds.sources import Sources
 from inferd.streams.feeds.subscriptions import sender_of
-from inferd.streams.pipeline import InView, Pipeline, Services, idle_state
+from inferd.streams.pipeline import Handover, Pipeline, idle_state
 from inferd.streams.plan import Plan, make_plan
+from inferd.streams.services import Services
 from inferd.util.extras import require_extra
 
 MOST_SENDERS = 64
@@ -64,7 +68,7 @@ class Stream:
         self._filter = ""
         self._connection: Connection | None = None
         self._refusal: tuple[str, float] | None = None
-        self._origin = {"stream": name, "source": shown(self.spec.source)}
+        self._origin = Origin(name, shown(self.spec.source))
         self._idle_state: dict[str, Any] | None = None
         taken_over = before._hand_over() if before and plan.continues(before.plan) else {}
         if before is not None:
@@ -92,7 +96,7 @@ class Stream:
         return self._pipelines[sender].counters if sender in self._pipelines else Counters()
 
     def recent_events(self) -> Sequence[Mapping[str, Any]]:
-        return [*self._services.reporter.recent.get(self._origin["stream"], ())]
+        return [*map(msgspec.to_builtins, self._services.recent.get(self._origin.stream, ()))]
 
     def labels(self) -> Sequence[str]:
         return self.plan.labels
@@ -103,7 +107,7 @@ class Stream:
         return {sender: pipeline.state for sender, pipeline in self._pipelines.items()}
 
     def latest(self, sender: str | None = None) -> Mapping[str, Any] | None:
-        return self._pipelines[sender].latest if sender in self._pipelines else None
+        return self._pipelines[sender].latest.result if sender in self._pipelines else None
 
     async def still(self, sender: str | None = None) -> Still | None:
         return await self._pipelines[sender].still() if sender in self._pipelines else None
@@ -116,13 +120,20 @@ class Stream:
         return await pipeline.frame(fresh=True) if pipeline.condition[0] == "ok" else None
 
     def info(self) -> dict[str, Any]:
-        source = self._origin["source"]
+        source = self._origin.source
         return {"source": source, "model": self.spec.model, "health": self.health, "problem": self.problem}
 
     def look_again(self) -> None:
         """A new model may see a still scene differently."""
         for pipeline in self._pipelines.values():
             pipeline.must_look = True
+
+    def tell_state(self) -> None:
+        if self._idle and self._idle_state is not None:
+            self._idle_state = idle_state(self.plan, self._services, self._origin, *self._idle)
+            self._services.reporter.state(self._origin, self._idle_state)
+        for pipeline in self._pipelines.values():
+            pipeline.tell_state()
 
     def tick(self, now: float) -> None:
         cut_off = self._cut_off()
@@ -145,21 +156,21 @@ class Stream:
         self._pipelines[sender].close(health)
         self._counters += self._pipelines.pop(sender).counters
 
-    def _begin(self, source: SourceSpec, taken_over: Mapping[str | None, InView]) -> None:
+    def _begin(self, source: SourceSpec, taken_over: Mapping[str | None, Handover]) -> None:
         topics = source.url.removeprefix("mqtt:") if source_kind(source.url) == "mqtt" else ""
         if topics and not self.plan.off:
             self._filter = topics
             self._connection = self._sources.subscriptions.add(topics, self._heard)
         if sender_of(topics, topics) is not None:
-            for sender, in_view in taken_over.items():
-                self._open(sender, in_view.origin, source, in_view)
+            for sender, handover in taken_over.items():
+                self._open(sender, handover.origin, source, handover)
         elif self._idle:
-            self._idle_state = idle_state(self.plan, self._services, self._origin, *self._idle)
-            self._services.reporter.state(self._origin, self._idle_state)
+            self._idle_state = {}
+            self.tell_state()
         else:
             self._open(None, self._origin, source, taken_over.get(None))
 
-    def _hand_over(self) -> dict[str | None, InView]:
+    def _hand_over(self) -> dict[str | None, Handover]:
         pipelines, self._counters, self._pipelines = self._pipelines, self.counters, {}
         return {sender: pipeline.hand_over() for sender, pipeline in pipelines.items()}
 
@@ -208,7 +219,7 @@ class Stream:
             self._end(gone)
             self._services.reporter.prune()
         source = self.spec.source if source_kind(self.spec.source) == "name" else f"mqtt:{topic}"
-        origin = self._origin | {"source": source, "sender": sender}
+        origin = Origin(self._origin.stream, source, sender)
         assert self.plan.source is not None
         self._open(sender, origin, self.plan.source)
         return True
@@ -218,12 +229,10 @@ class Stream:
         self._refusal = problem, now
         return False
 
-    def _open(
-        self, sender: str | None, origin: Mapping[str, str], source: SourceSpec, in_view: InView | None = None
-    ) -> None:
+    def _open(self, sender: str | None, origin: Origin, source: SourceSpec, handover: Handover | None = None) -> None:
         plan, sources, counters = self.plan, self._sources, Counters()
         feed = sources.sender(plan, counters) if self._filter else sources.camera(source, plan, counters)
-        self._pipelines[sender] = Pipeline(plan, self._services, origin, feed, counters, in_view)
+        self._pipelines[sender] = Pipeline(plan, self._services, origin, feed, counters, handover)
         self._pipelines[sender].start(self._turns)
 
 

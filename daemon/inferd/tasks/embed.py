@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from inferd.inputs import Array
 from inferd.inputs.pictures import Geometry
 from inferd.inputs.tensors import dequantize
-from inferd.protocol.chaining import head_keys
+from inferd.protocol.chain import head_keys
 from inferd.protocol.requests import Request
 from inferd.tasks.base import ModelContext, Result
 from inferd.tasks.classify import is_vector
@@ -20,5 +20,7 @@ class Embed(PictureTask):
 
     def finish(self, request: Request, outputs: Sequence[Array], context: Geometry | None) -> Result:
         vector = dequantize(outputs[0], self.model.outputs[0].quantization)
-        answer, spec = result(context, "embedding", vector.astype("float32").ravel()), self.model.bundle.spec
-        return answer | {"head_keys": head_keys(spec, request.options)} if spec.head else answer
+        vector, spec = vector.astype("float32").ravel(), self.model.bundle.spec
+        if not spec.head:
+            return result(context, "embedding", vector)
+        return result(context, "embedding", vector.tolist()) | {"head_keys": head_keys(spec, request.options)}

@@ -60,4 +60,6 @@ class EmbeddingTable(Task):
                 raise bad_request(
                     f"id {error.args[0]} is outside the table. Send 0 to {len(self._table) - 1}."
                 ) from None
-        return {"embedding": means.tolist() if batch else means[0]}
+        if batch:
+            return {"embedding": means.tolist()}
+        return {"embedding": means[0].tolist() if self.model.bundle.spec.head else means[0]}

@@ -11,7 +11,7 @@ from inferd.formats.description import Tensor
 from inferd.inputs import Array
 from inferd.inputs.pictures import Geometry, PictureInput
 from inferd.inputs.tensors import dequantize
-from inferd.protocol.requests import Request
+from inferd.protocol.requests import Request, SharedPicture
 from inferd.tasks.base import ModelContext, Result, Task
 from inferd.tasks.recipes import UNKNOWN_RECIPE, PictureRecipe, settled
 
@@ -130,6 +130,8 @@ class PictureTask(Task):
         assert self._picture is not None and request.picture is not None
         if isinstance(request.picture, Frame):
             return self._picture.from_frame(request.picture, buffer, request.options.crop)
+        if isinstance(request.picture, SharedPicture):
+            return self._picture.from_shared(request.picture, buffer, request.options.crop)
         return self._picture.from_file(request.picture, buffer, request.options.crop)
 
 

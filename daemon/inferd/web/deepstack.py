@@ -16,7 +16,7 @@ from aiohttp import BodyPartReader, web
 
 from inferd import __version__
 from inferd.core.host import Host
-from inferd.core.jobs import Form, Options, Outcome
+from inferd.core.jobs import Form, Options, Outcome, Submission
 from inferd.core.model_info import ModelInfo
 from inferd.errors import Status, excerpt
 from inferd.util.client_problem import ClientProblem
@@ -103,7 +103,7 @@ class DeepStack:
             raise HttpError(Status.BAD_REQUEST, f"the request has no picture. {_HOW_TO_SEND}")
         began, model, options = time.monotonic(), self._choose(custom), _options(form.min_confidence)
         submit = self._host.requests.submit
-        outcome: Outcome = await called_back(lambda done: submit(model, Form.FILE, image, done, options=options))
+        outcome: Outcome = await called_back(lambda done: submit(Submission(model, Form.FILE, image, done, options)))
         if not outcome.ok:
             raise HttpError(outcome.status, outcome.error or outcome.status)
         if "image" not in (result := outcome.result()) or "detections" not in result:

@@ -48,7 +48,7 @@ class EventRoutes:
         return web.Response(body=found[0], content_type=found[1])
 
     def _store(self) -> Evidence:
-        if not isinstance(store := self._host.feature("evidence"), Evidence):
+        if (store := self._host.evidence) is None:
             error = "this node keeps no events. Set `evidence: true` on a stream."
             raise HttpError(Status.BAD_REQUEST, error, HTTPStatus.NOT_FOUND)
         return store

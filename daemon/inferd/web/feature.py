@@ -1,6 +1,7 @@
 """The daemon's way into the HTTP server, which needs the `http` extra."""
 
-from inferd.core.host import Feature, Host
+from inferd.core.feature import Feature
+from inferd.core.host import Host
 from inferd.mqtt.connection import Connection
 from inferd.util.extras import require_extra
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 
-from inferd.core.evidence_view import Evidence
 from inferd.core.host import Host
 from inferd.core.stream_view import StreamView
 
@@ -25,7 +24,7 @@ class RecentEvents:
     async def latest(self, streams: Iterable[StreamView]) -> list[Mapping[str, Any]]:
         """Newest first."""
         heard = [event for stream in streams for event in stream.recent_events()]
-        if self._stored is None and isinstance(store := self._host.feature("evidence"), Evidence):
+        if self._stored is None and (store := self._host.evidence):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_STORE_WAIT_S):
                     self._stored = [*map(msgspec.json.decode, (await store.events(limit=_MOST_EVENTS)).events)]

@@ -8,6 +8,7 @@ from http import HTTPStatus
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
+from inferd.core.feature import Feature
 from inferd.core.host import Host
 from inferd.core.jobs import Outcome
 from inferd.errors import SetupError, Status
@@ -40,7 +41,7 @@ _HEADERS = {
 _PUBLIC = frozenset([HEALTH, *FILES])  # these tell nothing of the node but its health
 
 
-class HttpServer:
+class HttpServer(Feature):
     def __init__(self, host: Host, control: Connection) -> None:
         spec = host.manifest.http
         assert spec is not None
@@ -83,9 +84,6 @@ class HttpServer:
         for refusal in [*self._connections.refused]:
             refusal.drop()
         await self._runner.cleanup()
-
-    def info(self) -> dict[str, object]:
-        return {}
 
     def _follow_models(self) -> None:
         self._history.follow(self._host.workload.models)

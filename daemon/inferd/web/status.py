@@ -13,7 +13,7 @@ import msgspec
 from aiohttp import web
 
 from inferd.core.host import Host
-from inferd.core.stream_view import StreamsView, StreamView
+from inferd.core.stream_view import StreamView
 from inferd.manifest.streams import StreamSpec
 from inferd.mqtt.connection import Connection
 from inferd.protocol.topics import node_root
@@ -42,7 +42,7 @@ class StatusPage:
         return [*files, web.get("/page/state", self._state), web.get("/page/streams/{stream}", self._frame)]
 
     async def _state(self, request: web.Request) -> web.Response:
-        host, events = self._host, await self._events.latest(_streams(self._host).values())
+        host, events = self._host, await self._events.latest(self._host.streams.values())
         pictures = [
             name for name in host.workload.models if (info := host.model_info(name)) and info.takes == "picture"
         ]
@@ -59,14 +59,14 @@ class StatusPage:
                 "release": msgspec.Raw(self._control.retained(f"{root}/release/status") or b"null"),
                 "history": self._history.series(),
                 "picture_models": pictures,
-                "streams": [*_cards(_streams(host), pictures)],
+                "streams": [*_cards(host.streams, pictures)],
                 "events": events,
             }
         )
 
     async def _frame(self, request: web.Request) -> web.Response:
         """A clean frame together with its own result, unless the page has `seen` that one."""
-        view, sender = _streams(self._host).get(request.match_info["stream"]), request.query.get("sender")
+        view, sender = self._host.streams.get(request.match_info["stream"]), request.query.get("sender")
         if view is None or (result := view.latest(sender)) is None or _frame_id(result) == request.query.get("seen"):
             return web.Response(status=HTTPStatus.NO_CONTENT)
         if (still := await view.still(sender)) is None:
@@ -74,11 +74,6 @@ class StatusPage:
         age_s = max(0.0, time.time() - datetime.fromisoformat(still.result["time"]).timestamp())
         fields = {"jpeg": still.jpeg, "result": still.result, "trails": still.trails}
         return json_response(fields | {"frame": _frame_id(still.result), "age_s": age_s})
-
-
-def _streams(host: Host) -> Mapping[str, StreamView]:
-    feature = host.feature("streams")
-    return feature.streams if isinstance(feature, StreamsView) else {}
 
 
 def _cards(views: Mapping[str, StreamView], picture_models: Collection[str]) -> Iterator[dict[str, Any]]:

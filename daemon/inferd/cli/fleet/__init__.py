@@ -13,9 +13,9 @@ import click
 from inferd.cli import status
 from inferd.cli.check import check_manifest
 from inferd.cli.fleet import ask, enroll, history
-from inferd.cli.fleet.options import Command, key_option, name, nodes_option, parsed_by, seconds, target_options
 from inferd.cli.fleet.progress import ProgressPrinter
 from inferd.cli.options import FILE, MANIFEST, broker_options, json_option
+from inferd.cli.target_options import Command, key_option, name, nodes_option, parsed_by, seconds, target_options
 from inferd.evaluation.gate import EvaluationGate
 from inferd.fleet.content import files_url_fault, pack, source_faults
 from inferd.fleet.keys import generate, key_id, keyring, read_private, read_public

@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 import msgspec
 
-from inferd.cli.fleet.options import key_option, node_argument, parsed_by, seconds
 from inferd.cli.options import broker_options
+from inferd.cli.target_options import key_option, node_argument, parsed_by, seconds
 from inferd.core.evidence_view import CollectedSample
 from inferd.errors import SetupError, printable
 from inferd.fleet.keys import read_private

@@ -10,8 +10,8 @@ from urllib.parse import unquote
 import click
 import yaml
 
-from inferd.cli.fleet.options import name, node_argument, parsed_by
 from inferd.cli.options import FILE, broker_options
+from inferd.cli.target_options import name, node_argument, parsed_by
 from inferd.errors import SetupError
 from inferd.fleet.keys import read_public
 from inferd.fleet.operator.logins import ACL, PASSWORDS, BrokerFiles, acl_lines, password_line

@@ -7,9 +7,9 @@ from typing import Any
 import click
 import msgspec
 
-from inferd.cli.fleet.options import target_options
 from inferd.cli.options import FILE, broker_options, json_option
 from inferd.cli.tables import print_json, print_table
+from inferd.cli.target_options import target_options
 from inferd.errors import SetupError
 from inferd.fleet.keys import Keyring, keyring, read_private, read_public
 from inferd.fleet.operator.broker_store import BrokerStore

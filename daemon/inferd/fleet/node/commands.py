@@ -8,9 +8,8 @@ from typing import Any
 
 import msgspec
 
-from inferd.core.evidence_view import Evidence
 from inferd.core.host import Host
-from inferd.core.stream_view import StreamsView, StreamView
+from inferd.core.stream_view import StreamView
 from inferd.errors import excerpt
 from inferd.fleet.commands import COMMAND, PART_BYTES, STALE, AnswerPart, NodeCommand, answer_topic, command_topic
 from inferd.fleet.keys import Keyring
@@ -130,7 +129,7 @@ class Commands:
             case "frame":
                 return await self._frame(command.stream)
             case "samples":
-                if not isinstance(evidence := self._host.feature("evidence"), Evidence):
+                if (evidence := self._host.evidence) is None:
                     raise _Unable("it collects nothing. Give a model `collect`.")
                 return msgspec.msgpack.encode(await evidence.samples(command.after, _SAMPLES_AT_ONCE))
             case "restart":
@@ -138,9 +137,7 @@ class Commands:
 
     async def _frame(self, wanted: str) -> bytes:
         name, _, sender = wanted.partition("/")
-        streams: Mapping[str, StreamView] = (
-            feature.streams if isinstance(feature := self._host.feature("streams"), StreamsView) else {}
-        )
+        streams: Mapping[str, StreamView] = self._host.streams
         if (stream := streams.get(name)) is None:
             raise _Unable(f"it has no stream {excerpt(name)}. {suggestion(name, streams) if streams else ''}".strip())
         if not sender and (senders := [each for each in stream.states() if each is not None]):

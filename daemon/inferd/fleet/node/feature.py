@@ -2,16 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from inferd.core.host import Feature, Host
+from inferd.core.feature import Feature
+from inferd.core.host import Host
 from inferd.errors import SetupError
 from inferd.fleet.keys import Keyring, keyring, read_public
 from inferd.fleet.node.commands import Commands
@@ -29,7 +28,7 @@ _PROGRESS_EVERY_S = 2.0
 _RENEW_EVERY_S = 60.0  # the report's time and nonce
 
 
-class Fleet:
+class Fleet(Feature):
     def __init__(self, host: Host, control: Connection) -> None:
         node = host.manifest.node
         self._host, self._control, self._loop = host, control, asyncio.get_running_loop()
@@ -68,9 +67,6 @@ class Fleet:
             self._task.cancel()
             await asyncio.wait([self._task])
         await self._updater.close()
-
-    def info(self) -> Mapping[str, Any]:
-        return {}
 
     def _renew(self) -> None:
         self._renewal = self._loop.call_later(_RENEW_EVERY_S, self._renew)

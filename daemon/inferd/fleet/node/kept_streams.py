@@ -3,11 +3,10 @@
 A camera that goes down by itself says nothing about the release, unless the release chose that camera.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from inferd.core.host import Host, Workload
-from inferd.core.stream_view import Counters, StreamsView, StreamView
+from inferd.core.stream_view import Counters, StreamView
 from inferd.manifest.streams import StreamSpec, source_kind
 
 _FIRST_FRAME_S = 30.0  # for a source that the stream did not have before
@@ -28,7 +27,7 @@ class KeptStreams:
         self._specs = host.manifest.streams if workload.streams is None else workload.streams
         self._before = {
             name: _Before(view.spec, replace(view.counters))
-            for name, view in self._views().items()
+            for name, view in self._host.streams.items()
             if name in self._specs and view.health == "ok"
         }
 
@@ -69,7 +68,6 @@ class KeptStreams:
         )
 
     def _switched(self) -> list[tuple[str, StreamView]]:
-        return [(n, view) for n, view in self._views().items() if n in self._before and view.spec == self._specs[n]]
-
-    def _views(self) -> Mapping[str, StreamView]:
-        return feature.streams if isinstance(feature := self._host.feature("streams"), StreamsView) else {}
+        return [
+            (n, view) for n, view in self._host.streams.items() if n in self._before and view.spec == self._specs[n]
+        ]

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from inferd.core.host import Host
-from inferd.core.jobs import Outcome
+from inferd.core.jobs import Caller, Outcome, Submission
 from inferd.errors import Status
 from inferd.fleet.node.blank import blank_request
 from inferd.fleet.node.kept_streams import KeptStreams
@@ -102,8 +102,9 @@ class Probation:
         info, spec = host.model_info(model), host.workload.models.get(model)
         if info is None or spec is None or spec.checks or (request := blank_request(info)) is None:
             return None
+        asked = partial(Submission, model, *request, caller=Caller.NODE, flow="checks")
         for _ in range(2):
-            outcome: Outcome = await called_back(partial(host.requests.submit, model, *request, flow="checks"))
+            outcome: Outcome = await called_back(lambda done: host.requests.submit(asked(done)))
             if outcome.status == Status.WORKER_FAILED:  # which has had its second try
                 return "a worker that crashed or hung."
             if outcome.status not in FAULTS:

@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from inferd.core.host import Host, Staged, Workload
-from inferd.core.jobs import Form, Frame, Job, Options, Outcome
+from inferd.core.jobs import Form, Frame, Inference, Options, Outcome, Submission, spare
 from inferd.devices.kind import named_kind
 from inferd.errors import Status
 from inferd.fleet.node.agreement import Agreement, compare
@@ -23,6 +23,7 @@ from inferd.fleet.node.shadow_tally import ModelTally, Pacer
 from inferd.fleet.report import ShadowFigures
 from inferd.manifest.device_kinds import DEVICE_KINDS
 from inferd.manifest.models import ModelSpec
+from inferd.protocol.chain import members
 from inferd.util.futures import called_back
 from inferd.util.memory_file import memory_file
 
@@ -70,7 +71,7 @@ class ShadowTrial:
 
     async def run(self, staged: Staged, wanted: Callable[[], bool], progressed: Callable[[], None]) -> None:
         """Returns if the release may go on, and raises `PhaseError` if not."""
-        self._began, untap = time.monotonic(), self._host.requests.tap(self._tap)
+        self._began, stop_sampling = time.monotonic(), self._host.requests.sample(self._sample)
         try:
             while any(map(self._open, self.tallies)) and not any(tally.crashing for tally in self.tallies.values()):
                 if not wanted():
@@ -84,7 +85,7 @@ class ShadowTrial:
                         async with asyncio.timeout(_LOOK_EVERY_S):
                             await self._wakeup.wait()
         finally:
-            untap()
+            stop_sampling()
             while self._held:
                 self._drop()
         self._ended = True
@@ -101,19 +102,19 @@ class ShadowTrial:
         behind = tally.samples / tally.spec.samples < 2 * (now - self._began) / tally.spec.wait_s
         return behind or self._pacer.allows(now)
 
-    def _tap(self, model: str, job: Job, outcome: Outcome) -> None:
-        self._pacer.live_ended(model, job.submitted, time.monotonic())
+    def _sample(self, asked: Submission, inference: Inference, began: float) -> None:
+        model, outcome = inference.model, inference.outcome
+        self._pacer.live_ended(model, began, time.monotonic())
         self._wakeup.set()  # just after one job is the best moment to fit in another
-        if model not in self.tallies or job.pin is not None:
+        if model not in self.tallies or (asked.pin is not None and model == asked.model):
             return
         room = self._held_bytes < _MOST_HELD_BYTES and self._open(model)
-        most = _MOST_HELD_FRAMES if job.form is Form.FRAME else self.tallies[model].lacking
+        most = _MOST_HELD_FRAMES if asked.form is Form.FRAME else self.tallies[model].lacking
         if room and sum(each.model == model for each in self._held) < min(most, 256):
-            kept = _Input(
-                model, job.form, bytes(job.payload), job.options, outcome, len(job.payload) + len(outcome.body)
-            )
+            size = len(asked.payload) + len(outcome.body)
+            kept = _Input(model, asked.form, bytes(asked.payload), inference.options, outcome, size)
             with contextlib.suppress(OSError):  # its camera has just gone, or descriptors are short
-                self._held.append(_with_own_pixels(kept) if job.form is Form.FRAME else kept)
+                self._held.append(_with_own_pixels(kept) if asked.form is Form.FRAME else kept)
                 self._held_bytes += kept.size
 
     def _drop(self) -> None:
@@ -129,12 +130,12 @@ class ShadowTrial:
         if tally.wants_timing and sample.timed is None:
             # A live job may have had more threads and a warmer cache, so the running model is timed as the new one is.
             # It goes first: after a very slow new model, a live job is always waiting.
-            old = await self._spare(self._host.requests.submit_spare, sample)
+            old = await self._spare(self._host.requests.submit, sample)
             tally.crowded_out = old.status in _NO_WORKER
             if tally.crowded_out:
                 return False
             sample.timed = old
-        new = await self._spare(staged.submit_spare, sample)
+        new = await self._spare(staged.submit, sample)
         tally.crowded_out = new.status in _NO_WORKER
         if tally.crowded_out:
             return False
@@ -150,14 +151,14 @@ class ShadowTrial:
             tally.timings_ms.append((timed.prepare_ms + timed.infer_ms, new.prepare_ms + new.infer_ms))
         return True
 
-    async def _spare(self, submit: Callable[..., None], sample: _Input) -> Outcome:
-        ending = called_back(partial(submit, sample.model, sample.form, sample.payload, options=sample.options))
+    async def _spare(self, submit: Callable[[Submission], None], sample: _Input) -> Outcome:
+        asked = partial(spare, sample.model, sample.form, sample.payload, options=sample.options)
+        ending: asyncio.Future[Outcome] = called_back(lambda done: submit(asked(done)))
         if not ending.done():
             self._pacer.spare_began()
             await ending
             self._pacer.spare_ended(time.monotonic())
-        outcome: Outcome = ending.result()
-        return outcome
+        return ending.result()
 
 
 def _with_own_pixels(sample: _Input) -> _Input:
@@ -190,5 +191,4 @@ def _why_not(host: Host, workload: Workload, name: str) -> str | None:
 
 def _served(models: Mapping[str, ModelSpec], name: str) -> list[ModelSpec]:
     """What decides a model's answers. A release's files are named by their content."""
-    chain = [models[each] for each in (name, models[name].head) if each is not None and each in models]
-    return [replace(spec, shadow=None, collect=None, checks=()) for spec in chain]
+    return [replace(spec, shadow=None, collect=None, checks=()) for spec in members(models, name).values()]

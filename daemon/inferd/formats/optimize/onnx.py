@@ -143,7 +143,10 @@ class _Editor:
         return np.asarray(steps.real(values) if steps else values, np.float32)
 
     def _constant(self, values: ArrayLike, dtype: str) -> str:
-        name, stored = f"inferd/{len(self._graph.initializers) + len(self._constants)}", np.asarray(values).astype(dtype)
+        name, stored = (
+            f"inferd/{len(self._graph.initializers) + len(self._constants)}",
+            np.asarray(values).astype(dtype),
+        )
         fields = encode(1, *stored.shape), encode(2, _STORED[dtype]), encode(8, name), encode(9, stored.tobytes())
         self._constants.append(b"".join(fields))
         return name

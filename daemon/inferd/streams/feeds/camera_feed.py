@@ -84,14 +84,16 @@ class CameraFeed(Feed):
         answer = self._taken and await self._taken[0].ask(self._number, DescribeBoxes(self._number, [*boxes]))
         return answer.appearances if answer else []
 
-    def draw(self, result: dict[str, Any], zones: Mapping[str, Polygon], longest_side: int) -> Drawing | None:
+    def draw(
+        self, result: dict[str, Any], zones: Mapping[str, Polygon], longest_side: int, crop: Box | None = None
+    ) -> Drawing | None:
         if self._kept is not None and self._kept[0].alive:
-            return self._kept[0].draw(self._kept[1], result, zones, longest_side)
+            return self._kept[0].draw(self._kept[1], result, zones, longest_side, crop)
         if self._kept is None or self._held is None:
             return None
         lent = os.dup(self._held)
         frame = msgspec.structs.replace(self._kept[1], path=f"/proc/{os.getpid()}/fd/{lent}")
-        drawing = self._stills.draw(frame, result, zones, longest_side)
+        drawing = self._stills.draw(frame, result, zones, longest_side, crop)
         drawing.add_done_callback(lambda _: os.close(lent))
         return drawing
 

@@ -60,7 +60,9 @@ class Feed(ABC):
         """One for each box of the picture that `motion` was last given, or none."""
         return []
 
-    def draw(self, result: dict[str, Any], zones: Mapping[str, Polygon], longest_side: int) -> Drawing | None:
+    def draw(
+        self, result: dict[str, Any], zones: Mapping[str, Polygon], longest_side: int, crop: Box | None = None
+    ) -> Drawing | None:
         """The picture that was last kept. This works even once the source has gone."""
         return None
 

@@ -56,8 +56,10 @@ class PictureSender(RequestSender):
         super().keep(sample)
         self._kept = bytes(sample.payload or b"")
 
-    def draw(self, result: dict[str, Any], zones: Mapping[str, Polygon], longest_side: int) -> Drawing:
-        return self._stills.draw(self._kept, result, zones, longest_side)
+    def draw(
+        self, result: dict[str, Any], zones: Mapping[str, Polygon], longest_side: int, crop: Box | None = None
+    ) -> Drawing:
+        return self._stills.draw(self._kept, result, zones, longest_side, crop)
 
     def close(self) -> None:
         self._stills.forget(self._tap)

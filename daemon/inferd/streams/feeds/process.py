@@ -74,11 +74,16 @@ class CaptureProcess:
         return reply
 
     def draw(
-        self, picture: Frame | bytes, result: dict[str, Any], zones: Mapping[str, Polygon], longest_side: int
+        self,
+        picture: Frame | bytes,
+        result: dict[str, Any],
+        zones: Mapping[str, Polygon],
+        longest_side: int,
+        crop: Box | None = None,
     ) -> Drawing:
         frame, body = (picture, b"") if isinstance(picture, Frame) else (None, picture)
         ticket = next(tickets)
-        return self.ask(ticket, Draw(ticket, frame, result, dict(zones), longest_side), body)
+        return self.ask(ticket, Draw(ticket, frame, result, dict(zones), longest_side, crop), body)
 
     def close(self) -> None:
         if self._child is not None:
@@ -128,9 +133,14 @@ class StillsProcess:
         return answer.appearances if answer else []
 
     def draw(
-        self, picture: Frame | bytes, result: dict[str, Any], zones: Mapping[str, Polygon], longest_side: int
+        self,
+        picture: Frame | bytes,
+        result: dict[str, Any],
+        zones: Mapping[str, Polygon],
+        longest_side: int,
+        crop: Box | None = None,
     ) -> Drawing:
-        return self._watched(self._running().draw(picture, result, zones, longest_side))
+        return self._watched(self._running().draw(picture, result, zones, longest_side, crop))
 
     def forget(self, tap: int) -> None:
         if self._process is not None:

@@ -7,11 +7,11 @@ import sqlite3
 import zlib
 from pathlib import Path
 
+from inferd.stores.file import Fate, FileFault, check_version, is_damage
 from inferd.streams.outbox.policy import OutboxEntry, Transaction, TransactionResult
-from inferd.util.durable import rename_durably
 
 VERSION = 1
-NAME, SET_ASIDE = "outbox.sqlite", "outbox.damaged"
+NAME = "outbox.sqlite"
 _PAGE = 4096
 _ROW_BYTES = 64  # beside the payload
 _RESERVE_BYTES = 128 << 10
@@ -21,24 +21,6 @@ _SCHEMA = f"""
     PRAGMA user_version = {VERSION};
     COMMIT;
 """
-# Anything else, such as a full, locked or read-only disk, may pass, and is no reason to give up what the file holds.
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT)
-
-
-class DamagedError(Exception):
-    """The file is whole to SQLite, but is not the outbox that was written."""
-
-
-def is_damage(error: Exception) -> bool:
-    return isinstance(error, DamagedError) or getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE
-
-
-def set_aside(folder: Path) -> None:
-    """Only the latest damaged file is kept, so they cannot fill the disk."""
-    (folder / f"{SET_ASIDE}-wal").unlink(missing_ok=True)
-    for suffix in ("-wal", ""):
-        with contextlib.suppress(FileNotFoundError):
-            rename_durably(folder / f"{NAME}{suffix}", folder / f"{SET_ASIDE}{suffix}")
 
 
 class OutboxFile:
@@ -53,10 +35,11 @@ class OutboxFile:
         self._path = folder / NAME
         self._open()
 
-    def count(self) -> None:
-        """Brings `rows` and `last_number` up to date."""
+    def count(self) -> tuple[int, int]:
+        """Brings `rows` and `last_number` up to date, and gives them."""
         query = "SELECT count(crc), coalesce(max(number), 0) FROM events"
         self.rows, self.last_number = self._db.execute(query).fetchone()
+        return self.rows, self.last_number
 
     def check(self) -> None:
         """Find out whether `problem` has passed."""
@@ -98,7 +81,7 @@ class OutboxFile:
                     else OutboxEntry(number, "", b"")
                 )
         if transaction.read_count and not (read or lost):
-            raise DamagedError("events are missing from it")
+            raise FileFault(Fate.DAMAGED, "events are missing from it")
         return TransactionResult(written, lost, read, deleted)
 
     def close(self, remove: bool = False) -> None:
@@ -120,12 +103,10 @@ class OutboxFile:
             )
             if not self._one("PRAGMA page_count"):
                 db.execute("PRAGMA auto_vacuum = FULL")
+            check_version((version := self._one("PRAGMA user_version")) or VERSION, VERSION)
             db.execute("PRAGMA journal_mode = WAL")
-            version = self._one("PRAGMA user_version")
             if version == 0:
                 db.executescript(_SCHEMA)
-            elif version != VERSION:
-                raise DamagedError(f"its format is version {version}, and this inferd reads {VERSION}")
             self.count()
         except BaseException:
             db.close()

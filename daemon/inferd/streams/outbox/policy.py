@@ -10,7 +10,7 @@ A stream whose events the broker refuses is held: its first refused event is tri
 stay on disk while the other streams pass them. When it is released, the file is read again from its start.
 
 Nothing is written until the oldest unwritten event has waited `WRITE_AFTER_S`, so a broker that keeps up costs no
-write. The disk does one `Transaction` at a time.
+transaction. The disk does one `Transaction` at a time.
 """
 
 import itertools
@@ -90,7 +90,11 @@ class OutboxPolicy:
     @property
     def idle(self) -> bool:
         """Whether time alone will bring no transaction."""
-        return next(self._unwritten(), None) is None and not self._deletion_due and not self._to_read
+        return next(self.unwritten(), None) is None and not self._deletion_due and not self._to_read
+
+    def unwritten(self) -> Iterator[OutboxEntry]:
+        in_memory = itertools.chain(self._held_unwritten, self._front.values(), self._back)
+        return (event for event in in_memory if not event.stored)
 
     def opened(self, rows: int, last_number: int) -> None:
         """A file has come into use, with rows that are older than anything in memory."""
@@ -177,7 +181,7 @@ class OutboxPolicy:
         if not (write or delete or count):
             return None
         self._transacted_at = now
-        events = [*self._unwritten()] if write else ()
+        events = [*self.unwritten()] if write else ()
         return Transaction(events, self._floor, self._loaded_to, count, self._deleted_below, dict(self._held_from))
 
     def done(self, transaction: Transaction, result: TransactionResult, now: float) -> None:
@@ -235,10 +239,6 @@ class OutboxPolicy:
     @property
     def _to_read(self) -> int:
         return min(self._behind, FRONT_LENGTH - len(self._front)) if len(self._front) <= FRONT_LENGTH // 2 else 0
-
-    def _unwritten(self) -> Iterator[OutboxEntry]:
-        in_memory = itertools.chain(self._held_unwritten, self._front.values(), self._back)
-        return (event for event in in_memory if not event.stored)
 
     def _oldest_unwritten(self) -> Iterator[OutboxEntry]:
         """The first of the held streams, and the first of the others."""

@@ -1,0 +1,116 @@
+"""`inferd.load` and `inferd.nms`."""
+
+import os
+import weakref
+from collections.abc import Mapping
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from inferd.core.bundles import Bundle
+from inferd.engine.local import LocalChain, LocalModel
+from inferd.errors import InferenceError, bad_request, model_error
+from inferd.files.bundles import close_bundle, open_bundle
+from inferd.manifest.loader import default_state_dir
+from inferd.manifest.models import MODEL_KEYS, ModelSpec
+from inferd.protocol.chain import Chain
+from inferd.protocol.frames import is_frame, is_image
+from inferd.protocol.values import encode_request, to_python
+from inferd.util.spelling import suggestion
+
+_HEAD = "head"
+_NOT_FOR_LOAD = {
+    *MODEL_KEYS,
+    *("kneron_model_id", "run_on", "priority", "deadline_ms", "checks", "evaluation", "shadow", "collect"),
+}
+_LOAD_KEYS = [key for key in ModelSpec.__struct_fields__ if key not in _NOT_FOR_LOAD]
+
+
+class Model:
+    """What `inferd.load` gives. Threads may share it, and take turns."""
+
+    def __init__(self, bundle: Bundle, head: "Model | None" = None) -> None:
+        self._head = head
+        self._close_files = weakref.finalize(self, close_bundle, bundle)
+        try:
+            self._model = LocalModel(bundle, state_dir=default_state_dir(), binary=True)
+            self._chain = LocalChain(Chain(bundle.name, self._model, Chain(_HEAD, head._model) if head else None))
+            if head and self._model.info.task not in ("embed", "embedding_table"):
+                raise model_error(f"`head` takes an embedding, and this model's task is {self._model.info.task}.")
+            self._chain.verify()
+        except BaseException:
+            self._close_files()
+            raise
+
+    def infer(self, data: Any, /, **options: Any) -> dict[str, Any]:
+        """Run the model, and give the result as a reply would hold it, with numpy arrays for tensors.
+
+        `data` is a frame, a file's bytes or `Path`, an array or nested list for the only input, or a dict of inputs.
+        `options` are request keys, such as `threshold` or `outputs`. Raises `InferenceError`.
+        """
+        if not self._close_files.alive or (self._head and not self._head._close_files.alive):
+            raise ValueError("the model is closed")
+        if is_frame(data):
+            from inferd.inputs.frames import fills, picture_file
+
+            if is_image(data) or not (options.get("signature") or fills(data, self._model.info.inputs)):
+                data = picture_file(data)
+        outcome = self._chain.run(encode_request(data, **options))
+        if not outcome.ok:
+            raise InferenceError(outcome.status, outcome.error or "")
+        return to_python(outcome.result())
+
+    def close(self) -> None:
+        """Free the model's memory now, rather than when it is collected."""
+        self._model.close()
+        self._close_files()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def load(source: str | os.PathLike[str] | bytes, /, **keys: Any) -> Model:
+    """Load a .tflite or .onnx model, from its path or its bytes, to run in this process on the CPU.
+
+    `keys` are those of a manifest's model entry, such as `task`, `labels` or `threshold`. A `head` is another
+    loaded model, or the file of a classifier. Raises `InferenceError`.
+    """
+    for key in keys:
+        if key not in _LOAD_KEYS:
+            raise TypeError(f"load() has no key `{key}`. {suggestion(key, _LOAD_KEYS)}")
+    if (head := keys.get("head")) is not None:
+        head, keys["head"] = head if isinstance(head, Model) else load(head, task="classify"), _HEAD
+    in_memory = not isinstance(source, str | os.PathLike)
+    entry = {"file": "the model" if in_memory else source, **keys}
+    if keys.get("classes") is not None and not isinstance(keys["classes"], str):
+        entry["classes"] = [str(name) for name in keys["classes"]]
+    try:
+        spec = msgspec.convert(msgspec.to_builtins(entry, enc_hook=_builtin), ModelSpec)
+    except msgspec.ValidationError as error:
+        raise model_error(f"a key has a wrong value: {error}.") from None
+    contents: Mapping[str, Any] = {"file": source} if in_memory else {}
+    return Model(open_bundle("model", spec, contents), head)
+
+
+def _builtin(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else os.fspath(value)
+
+
+def nms(
+    boxes: ArrayLike, scores: ArrayLike, iou: float = 0.5, threshold: float = 0.25, sigma: float = 0.0
+) -> list[dict[str, Any]]:
+    """Suppress overlapping corner boxes [n, 4], class by class, given their scores [n, classes].
+
+    Gives the detections, best first: `class`, `label` (None), `score`, `box`, and the box's `index`. With `sigma`
+    above 0, an overlapping box's score is multiplied by exp(-IoU² / sigma) instead. Raises `InferenceError`.
+    """
+    from inferd.tasks.nms import suppress
+
+    if not (0 <= iou <= 1 and sigma >= 0 and np.isfinite([threshold, sigma]).all()):
+        raise bad_request("`iou` is 0 to 1, `sigma` is 0 or more, and `threshold` is a finite number.")
+    return suppress(np.asarray(boxes, np.float32), np.asarray(scores, np.float32), (threshold, iou, sigma, 0, None))

@@ -1,0 +1,14 @@
+"""What becomes of a stream's results and events. A new subscriber is a module and a line in this table.
+
+Each module has `subscribe(subscription) -> Subscriber | None`, which is called for each sender of each stream. They
+hear in this order, so whatever is published has first been counted and kept.
+"""
+
+SUBSCRIBERS = {
+    "totals": "inferd.streams.subscribers.totals",
+    "evidence": "inferd.streams.subscribers.evidence",
+    "history": "inferd.streams.subscribers.history",
+    "publishing": "inferd.streams.subscribers.publishing",
+    "snapshot": "inferd.streams.subscribers.snapshot",
+    "collect": "inferd.streams.subscribers.collect",
+}

@@ -1,0 +1,1 @@
+from tests.streams.conftest import models as models
