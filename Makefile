@@ -18,6 +18,15 @@ ifeq ($(shell uname -m),x86_64)
 TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 endif
 
+QUICK_TESTS := engine evaluation formats inputs manifest native packaging protocol runtimes tasks worker \
+	cli/test_files_go_in_and_lines_come_out.py client/test_requests_get_their_own_replies.py \
+	fleet/test_signed_commands.py fleet/test_stored_formats_stay_readable.py mqtt/test_packets.py \
+	node/test_scheduler.py node/test_serving.py node/test_reload.py stores/test_every_store_keeps_one_policy.py \
+	streams/feeds/test_signals_become_windows.py streams/test_a_chain_is_one_thing.py \
+	streams/test_lines_and_zones_count_once.py streams/test_the_tracker_is_steady.py \
+	web/test_http_serves_what_mqtt_does.py
+SLOW_AMONG_THEM := native/test_other_builds.py tasks/test_published_results_hold.py
+
 # The install is editable, so only these call for another.
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find native -type f)
 
@@ -32,7 +41,7 @@ export ORT_DISABLE_TELEMETRY := 1
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: help demo test lint format schema clean build-packages test-packages
+.PHONY: help demo check test lint format schema clean build-packages test-packages
 
 include $(wildcard make/*.mk)
 
@@ -44,6 +53,9 @@ demo: $(VENV)/.demo ## Send a photograph through a broker and the daemon
 
 test: test-packages lint $(TEST_NEEDS) ## Lint, check types and run the tests
 	$(BIN)/pytest $(PYTEST_ARGS)
+
+check: test-packages lint ## Lint, and run the quick tests of every part, in under two minutes
+	$(BIN)/pytest $(PYTEST_ARGS) $(addprefix tests/,$(QUICK_TESTS)) $(addprefix --deselect tests/,$(SLOW_AMONG_THEM))
 
 lint: $(VENV)/.dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check

@@ -1,4 +1,4 @@
-.PHONY: performance bench-serving bench-memory bench-accuracy bench-scaling
+.PHONY: performance bench-serving bench-memory bench-accuracy bench-scaling bench-mqtt
 
 performance: bench-serving bench-memory bench-accuracy bench-scaling ## Measure everything, and write docs/performance.md again (slow)
 	$(BIN)/python -m benchmarks.speed.page
@@ -19,3 +19,6 @@ bench-scaling: test-packages $(VENV)/.dev ## Check the cost of ten times the pix
 .cache/opencv/.made: $(VENV)/.made
 	$(PIP) install --no-deps --upgrade --target $(@D) opencv-python-headless
 	@touch $@
+
+bench-mqtt: test-packages $(VENV)/.dev ## Measure what the way round paho gains
+	$(BIN)/python -m benchmarks.mqtt

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from inferd.errors import InferenceError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["AsyncClient", "Client", "InferenceError", "__version__", "load", "nms"]
 
 # Every process imports this module, so each of these waits for its first use.

@@ -76,7 +76,7 @@ def test_two_booting_sticks_get_a_worker_each_through_reloads_probe_and_check(ri
     for port in ports:
         assert (len(rig[port]["opens"]), rig[port]["uploads"], rig[port]["second_openers"]) == (1, 1, 0)
     assert "unplugged" not in daemon.log
-    assert daemon.info()["health"] == "ok"
+    assert daemon.info(lambda info: info["health"] == "ok")
 
 
 def test_a_second_node_waits_its_turn_for_the_stick(rig, serve, twins):

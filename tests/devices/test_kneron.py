@@ -139,7 +139,7 @@ def test_a_node_serves_swaps_and_loses_a_nef_without_losing_a_request(rig, serve
     only = {"kneron_file": entry["kneron_file"], "task": "tensors"}
     daemon = serve({"colours": entry, "only": only}, accelerators={"kneron": {"firmware_dir": rig.firmware_dir}})
     wait_until_serving(daemon, "only", RED, [STICK])
-    described = daemon.bus.latest(f"{daemon.root}/models/only")
+    described = daemon.bus.latest(f"{daemon.root}/models/only", lambda model: model["inputs"])
     assert [(each["name"], each["shape"]) for each in described["inputs"] + described["outputs"]] == [
         ("image", [1, 32, 32, 4]),
         ("scores", [1, 3, 1, 1]),

@@ -78,7 +78,7 @@ def test_requests_in_the_band_are_kept_untouched_once_each_up_to_the_hours_limit
 def test_a_stream_that_keeps_seeing_the_same_gives_one_sample(serve, models):
     door = {"source": "mqtt:door", "model": "colours", "fps": 50, "motion": False}
     node = serve({"colours": models["colours"] | {"collect": {}}}, streams={"door": door})
-    film(node.bus, "door", scene := picture((128, 20, 20)), lambda: node.metrics()["evidence"]["duplicates"])
+    film(node.bus, "door", scene := picture((128, 20, 20)), lambda: node.metrics(bool)["evidence"]["duplicates"])
     (sample,) = stored(node)
     write_sample(node.folder, node.name, sample)
     assert (node.folder / "colours/red" / f"{sample.name}.jpg").read_bytes() == scene

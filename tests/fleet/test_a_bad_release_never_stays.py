@@ -97,7 +97,7 @@ def test_each_fault_in_probation_rolls_back_and_is_not_tried_again(nodes, desk, 
     restart(a, probation_s=1)
     desk.publish(desk.order(2, add(2, timeout_ms=2000), revision=second.revision + 1))
     status(a, lambda report: report["seen"]["group:cameras"] == [2, 2], state="rolled_back")
-    assert history(a).count(("fetching", 2)) == 1 and a.info()["health"] == "ok"
+    assert history(a).count(("fetching", 2)) == 1 and a.info(lambda info: info["health"] == "ok")
 
 
 @pytest.mark.parametrize("packet_bytes", [16 << 20])

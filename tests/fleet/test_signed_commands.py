@@ -92,7 +92,7 @@ def test_under_the_first_acl_a_node_stays_ok_and_takes_releases(serve, add, tmp_
         a = serve(add(0), broker=broker, bus=bus, **desk.node("a"))
         assert "not kept" in desk.deploy(add(1), "--note", "why").stderr
         assert "ACL" in desk.ask("a", "logs", exit_code=1).stderr
-        assert (a.info()["health"], answer(a.ask("m", X))) == ("ok", 1)
+        assert a.info(lambda info: info["health"] == "ok") and answer(a.ask("m", X)) == 1
         a.stop()
 
 

@@ -16,7 +16,9 @@ from inferd.fleet import keys
 from inferd.fleet.content import unpack
 from inferd.fleet.node.ledger import Candidate
 from inferd.fleet.node.store import ReleaseStore
+from inferd.fleet.operator.history import read_history
 from inferd.fleet.release import Refused, seal, unseal
+from inferd.fleet.sites import at_site, read_sites, sites_file
 
 VERSION_1 = Path(__file__).with_name("version_1")
 SEALED, GROUP, KEY_ID = (VERSION_1 / "order.json").read_bytes(), "group:cameras", "56475aa75463474c"
@@ -54,6 +56,21 @@ def test_a_store_of_format_1_keeps_its_release_its_marks_and_its_failures(truste
     assert ledger.newest(GROUP, trusted).rank == order.rank
     assert ledger.standing_failure(trusted).id == Candidate(GROUP, order.release).id
     assert ledger.choose({GROUP: order}, "porch") is None  # release 7 has failed here
+
+
+def test_the_sites_and_the_history_of_format_1_are_read_whole(trusted):
+    release = unseal((VERSION_1 / "order_with_sites.json").read_bytes(), trusted, GROUP)[0].release
+    data = (VERSION_1 / "sites.json").read_bytes()
+    assert sites_file(release).has_chunk(0, data)
+    sites = read_sites(data)
+    porch, shed = (unpack(at_site(release, sites[name]), lambda file: Path(file.sha256)) for name in ("porch", "shed"))
+    assert [(each.models["m"].threshold, each.models["m"].shadow.samples) for each in (porch, shed)] == [
+        (0.5, 20),
+        (0.25, 20),
+    ]
+    assert [*porch.streams["door"].lines] == ["gate"] and shed.streams == {}
+    (past,) = read_history((VERSION_1 / "history.json").read_bytes(), GROUP, trusted)
+    assert (past.release, past.content, past.note, past.changes) == (8, release.content, "sites", ("model m: added",))
 
 
 def test_a_store_of_a_later_format_is_left_alone(tmp_path):

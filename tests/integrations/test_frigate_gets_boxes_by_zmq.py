@@ -67,7 +67,7 @@ def test_frigate_gets_boxes_and_what_does_not_fit_is_reported(serve, models, tmp
         for tensor in (scene(), scene().transpose(0, 3, 1, 2), (scene() / 255).astype(np.float32)):
             rows = detect(socket, tensor)
             assert rows[0] == pytest.approx(ROW, abs=0.02) and not rows[1:].any()
-        assert node.info()["problems"] == []
+        assert node.info(lambda info: info["problems"] == [])
 
         assert detect(socket, scene(320))[0] == pytest.approx(ROW, abs=0.02)
         assert problem(node, "`width: 64` and `height: 64`")["health"] == "ok"

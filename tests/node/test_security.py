@@ -101,7 +101,7 @@ def test_the_shipped_acl_is_enough_and_no_more(serve, add, tmp_path):
         assert bus.latest(bus.send("inferd/pools/vision", "add", X, qos=1))["status"] == "ok"
         daemon.send("add", X, qos=1, ResponseTopic="replies/app")
         assert bus.latest("replies/app")["status"] == "ok"
-        assert daemon.info()["health"] == "ok" and bus.wait(f"{daemon.root}/models/add")
+        assert daemon.info(lambda info: info["health"] == "ok") and bus.wait(f"{daemon.root}/models/add")
         daemon.send("add", X, qos=1, ResponseTopic="garage/door/set")
         until(lambda: "a reply was not delivered: refused" in daemon.log)
         assert daemon.stop() == 0

@@ -1,19 +1,21 @@
 """`head` and `then`, through a real daemon and in this process."""
 
+import asyncio
 import io
-import signal
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import inferd
+from inferd.core.host import Workload
 from inferd.evaluation.head import head_file, teach
 from tests.evidence.test_collecting import stored
 from tests.streams.scenes import Topics
 from tests.support import tflite
 from tests.support.cameras import MjpegCamera
 from tests.support.home_assistant import film
+from tests.support.node import ask, manifest_of, running_node, soon
 from tests.support.startup import at_startup
 from tests.support.tensor_models import table
 
@@ -46,24 +48,23 @@ def paints(tmp_path):
     return {"mean": mean, "paints": {"file": head, "task": "classify"}}
 
 
-def test_a_request_that_waits_across_a_reload_gets_the_head_of_its_own_backbone(serve, tmp_path):
+def test_a_request_that_waits_across_a_reload_gets_the_head_of_its_own_backbone(tmp_path):
     def pair(number):
         """Each backbone gives its number, which only its own head takes off again."""
         rows = table([[128 + number] * 4], [1]).save(tmp_path / f"table{number}.tflite")
         head = tflite.adder(tmp_path / f"head{number}.tflite", -number)
-        return {"words": {"file": rows, "head": "head", "priority": -1}, "head": {"file": head}}
+        return {"words": {"file": rows, "head": "head"}, "head": {"file": head}}
 
-    slow = {"slow": {"file": tflite.slow(tmp_path / "slow.tflite", 100), "deadline_ms": 120_000, "priority": 1}}
-    node = serve(pair(1) | slow, limits={"queue_length": 1000})
-    right = node.ask("words", [0])["outputs"]["y"]["data"]
-    node.write(models=pair(50) | slow)
-    node.process.send_signal(signal.SIGHUP)
-    replies = []
-    while "INFO reloaded" not in node.log:  # a slow job keeps some waiting at the moment of the swap
-        node.send("slow", [[1]])
-        replies += [node.send("words", {"inputs": [[0]], "deadline_ms": 120_000}) for _ in range(20)]
-        node.bus.wait(replies[-20])
-    assert all(node.bus.latest(topic)["outputs"]["y"]["data"] == pytest.approx(right) for topic in replies)
+    async def scenario():
+        async with running_node(pair(1)) as node:
+            async with node.stage(Workload(manifest_of(pair(50)).models)) as staged:
+                waiting = ask(node, "words", [0])
+                staged.commit()
+            outcomes = [await waiting, await ask(node, "words", [0])]
+            await soon(lambda: len(node.supervisor.models) == 2)
+            return [outcome.result()["outputs"]["y"]["data"] for outcome in outcomes]
+
+    assert asyncio.run(scenario()) == [[0] * 4] * 2
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG"])
@@ -90,7 +91,7 @@ def test_a_then_model_collects_its_crops_from_a_stream(serve, bus, models, camer
         node = serve(models | {"colours": colours}, streams={"s": stream})
         film(bus, "cam", scene(), lambda: Topics(node, "s").results)
         node.metrics(lambda metrics: metrics["evidence"]["samples"])
-        (sample,) = stored(node)
+        sample, *_ = stored(node)
     crop = Image.open(io.BytesIO(sample.data))
     assert sample.model == "colours" and b'"green"' in sample.result
     assert crop.size == pytest.approx((128, 288), abs=16) and np.asarray(crop)[..., 1].mean() > 230

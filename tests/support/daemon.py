@@ -78,8 +78,11 @@ class Daemon:
     def info(self, condition=lambda info: True, timeout=60):
         return self.bus.latest(f"{self.root}/info", condition, timeout)
 
-    def metrics(self, condition=lambda metrics: True):
-        return self.bus.latest(f"{self.root}/metrics", condition)
+    def metrics(self, condition=None):
+        """Without a condition, metrics that were taken after this call: the next may already be on their way."""
+        heard = self.bus.messages[f"{self.root}/metrics"]
+        fresh = len(heard) + 2
+        return self.bus.latest(f"{self.root}/metrics", condition or (lambda metrics: len(heard) >= fresh))
 
     def workers(self):
         found = []

@@ -2,6 +2,7 @@
 
 paho reads a packet in four system calls, holds it whole whatever its size, and copies the payload several times.
 Here one read can bring many packets, a payload is copied once, and one past the limit is skipped as it arrives.
+Receiving and answering takes 3.2 times less CPU so for 490 bytes, and 2.2 times less for 200 KB: `make bench-mqtt`.
 """
 
 from msgspec import Struct

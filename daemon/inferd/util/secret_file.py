@@ -5,10 +5,10 @@ from pathlib import Path
 from inferd.errors import SetupError
 
 
-def read_secret(path: str, key: str) -> str:
+def read_secret(path: str, key: str, errors: str = "strict") -> str:
     """Without the line ends that an editor adds. Raises `SetupError`, which names the manifest's `key`."""
     try:
-        return Path(path).read_text("utf-8-sig").strip("\r\n")
+        return Path(path).read_text("utf-8-sig", errors).strip("\r\n")
     except OSError as error:
         raise SetupError(f"{path} cannot be read: {error.strerror}. Check `{key}`.") from None
     except UnicodeDecodeError:

@@ -23,7 +23,7 @@ _TOKEN = re.compile(r"[!-~]([ -~]{0,1022}[!-~])?")  # what a header carries unch
 
 
 def read_token(path: str) -> str:
-    token = read_secret(path, "http.token_file").strip()
+    token = read_secret(path, "http.token_file", "replace").strip()
     if not _TOKEN.fullmatch(token):
         raise SetupError(
             f"{path} must hold one line of 1 to 1024 ASCII characters, saved as UTF-8. "

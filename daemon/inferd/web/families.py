@@ -94,6 +94,7 @@ def _evidence(store: dict[str, Any]) -> Iterator[Metric]:
     yield gauge("evidence_bytes", "The size of the evidence store", [(size,)])
     yield gauge("evidence_unsent", "Evidence that the broker has yet to acknowledge", [(store.get("unsent"),)])
     yield _counter("evidence_dropped", "Evidence given up", [(store.get("dropped"),)])
+    yield _counter("samples_dropped", "Collected samples that made room", [(store.get("samples_dropped"),)])
 
 
 def histogram(name: str, help_text: str, rows: Iterable[tuple[str, Sequence[float], Sequence[int], float]]) -> Metric:
