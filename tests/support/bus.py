@@ -74,7 +74,7 @@ class Bus:
         return self.client.publish(topic, payload, qos, retain, packed)
 
     def wait(self, topic, condition=lambda message: True, timeout=60):
-        """The latest message on a topic, once it meets the condition. It may be an old one, unless that rules it out."""
+        """The latest message on a topic, once it meets the condition, which alone can rule out an old one."""
         with self._news:
             heard = self.messages[topic]
             met = self._news.wait_for(lambda: heard and condition(heard[-1]), timeout)
