@@ -155,3 +155,9 @@ def test_a_config_without_an_mqtt_section_must_be_a_manifest(tmp_path):
         config.write_text(text)
         with pytest.raises(ManifestError, match=cause):
             load_mqtt(config)
+
+
+def test_json_may_spell_an_emoji_in_two_halves(load):
+    labels = ["👍", "\\ud83d\\udc4d", "é"]
+    manifest = load(json.dumps({"version": 1, "models": {"m": {"file": "m.tflite", "labels": labels}}}).encode())
+    assert list(manifest.models["m"].labels) == labels

@@ -15,6 +15,7 @@ from inferd.cli.options import FILE, json_option
 from inferd.cli.tables import print_json
 from inferd.errors import InferenceError
 from inferd.manifest.document import Manifest
+from inferd.manifest.local import Limits
 from inferd.manifest.models import ModelSpec
 from inferd.offline.requests import request_from_file
 
@@ -55,7 +56,7 @@ def command(manifest: Manifest, name: str, files: tuple[Path, ...], duration_s: 
         "lone": _figures(measured.lone),
         "loaded": _figures(measured.loaded),
         "timing_ms": _stages_ms(measured.lone),
-        **_of_the_file(manifest.models[name], duration_s / 3),
+        **_of_the_file(manifest.models[name], manifest.limits, duration_s / 3),
     }
     if as_json:
         print_json(figures)
@@ -80,7 +81,7 @@ def _stages_ms(spell: "Spell") -> dict[str, float]:
     return {stage: round(total / len(spell.total_ms), 3) for stage, total in zip(_STAGES, totals, strict=True)}
 
 
-def _of_the_file(spec: ModelSpec, seconds: float) -> dict[str, Any]:
+def _of_the_file(spec: ModelSpec, limits: Limits, seconds: float) -> dict[str, Any]:
     """`invoke_ms` is the median for the file as it is, on one thread and made-up inputs. None if it cannot run so."""
     from inferd.engine.describing import read_files
     from inferd.offline.models import bundled
@@ -88,7 +89,7 @@ def _of_the_file(spec: ModelSpec, seconds: float) -> dict[str, Any]:
 
     times: list[float] = []
     with bundled("model", spec) as bundle, contextlib.suppress(InferenceError):
-        if file := read_files(bundle).get("file"):
+        if file := read_files(bundle, limits).get("file"):
             invoke = resolve_name(RUNTIMES[file.format]).bare(bundle.files["file"], file)
             enough = time.perf_counter() + seconds
             while (began := time.perf_counter()) < enough or len(times) < 3:

@@ -35,7 +35,7 @@ def command(
     \b
     DATASET is one of these:
       top-1  a folder for each class, or a CSV of files and their classes
-      mAP50  images/ with YOLO labels/, an Ultralytics data.yaml, or a COCO .json
+      mAP50  images/ with YOLO labels/, an Ultralytics data.yaml, a COCO .json, or Pascal VOC or CVAT XML
       AUC    the folders normal/ and anomalous/
 
     Exits 1, after printing the score, if any file or class had to be left out.

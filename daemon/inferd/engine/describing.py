@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from inferd.core.bundles import Bundle
 from inferd.core.model_info import ModelInfo
-from inferd.engine.sizing import with_size
+from inferd.engine.sizing import check_size, fixed_batch, one_row, with_size
 from inferd.errors import model_error
 from inferd.formats import FORMATS, describe
 from inferd.formats.description import Description, Tensor
@@ -25,16 +25,18 @@ class Described:
     """A model's files, compared, with its public tensors and its task."""
 
     def __init__(self, bundle: Bundle, files: dict[str, Description], file: Description, limits: Limits) -> None:
-        self.bundle, self.file = bundle, file
-        self.ports = ports = PortMap(file, bundle.spec)
-        inputs = tuple(file.inputs[place] for place in ports.open_inputs)
-        outputs = tuple(file.outputs[place] for place in ports.open_outputs)
-        self.context = ModelContext(bundle, file, inputs, outputs, limits)
+        self.bundle = bundle
         name: str | None = bundle.spec.task
+        self.batch = 1 if name == "tensors" or bundle.spec.state else fixed_batch(file)  # rows that a run is filled to
+        self._show(one_row(file) if self.batch > 1 else file, limits)
         if not name:
             from inferd.tasks.choice import choose_task
 
             name = choose_task(self.context)
+        if name == "tensors" and self.batch > 1:
+            self.batch = 1
+            self._show(file, limits)
+        ports = self.ports
         self.task = with_audio(make_task(name, self.context), name)
         if self.task.runs_model and not ports.open_outputs:
             raise model_error("the model has no outputs. If it is a table of embeddings, set `task: embedding_table`.")
@@ -55,17 +57,23 @@ class Described:
             cache_token=max((each.cache_token for each in files.values()), default=0),
         )
 
+    def _show(self, file: Description, limits: Limits) -> None:
+        self.file, self.ports = file, PortMap(file, self.bundle.spec)
+        inputs = tuple(file.inputs[place] for place in self.ports.open_inputs)
+        outputs = tuple(file.outputs[place] for place in self.ports.open_outputs)
+        self.context = ModelContext(self.bundle, file, inputs, outputs, limits)
+
 
 def describe_bundle(bundle: Bundle, limits: Limits) -> ModelInfo | None:
     """Every check that needs no accelerator. None when only a device can tell the model's tensors."""
-    files = read_files(bundle)
+    files = read_files(bundle, limits)
     file = reference(files)
     if file is None and bundle.files.keys() & MODEL_KEYS:
         return None
     return Described(bundle, files, file or Description(), limits).info
 
 
-def read_files(bundle: Bundle) -> dict[str, Description]:
+def read_files(bundle: Bundle, limits: Limits) -> dict[str, Description]:
     """The files that inferd can read, by manifest key, each of the right format and in agreement with the first."""
     files: dict[str, Description] = {}
     for key in dict.fromkeys(each.file_key for each in FORMATS.values()):
@@ -81,8 +89,10 @@ def read_files(bundle: Bundle) -> dict[str, Description]:
     if files:
         first = next(iter(files))
         files[first] = _with_notes(files[first], bundle)
-    if "file" in files:
-        files["file"] = with_size(files["file"], bundle)
+        if first == "file":
+            files[first] = with_size(files[first], bundle, limits)
+        else:
+            check_size(files[first], limits)
     return files
 
 

@@ -52,7 +52,7 @@ class ResidentModel:
     def __init__(self, bundle: Bundle, accelerator: Accelerator) -> None:
         self.bundle, self._accelerator = bundle, accelerator
         self._limit = accelerator.setup.limits.max_tensor_mb * 2**20
-        files = read_files(bundle)
+        files = read_files(bundle, accelerator.setup.limits)
         self._own_file = files.get(accelerator.file_key)
         executor = None
         if self._own_file is None and accelerator.file_key in bundle.files:
@@ -75,7 +75,7 @@ class ResidentModel:
             file = replace(from_tensors(executor.inputs, executor.outputs), packed=file.packed)
         described = Described(self.bundle, files, file, self._accelerator.setup.limits)
         self.task, self.ports, self.info = described.task, described.ports, described.info
-        self._file = file
+        self._file, self._batch = described.file, described.batch
         self._audio = self.task if isinstance(self.task, Audio) else None
         self._tensors = self.task if isinstance(self.task, Tensors) else Tensors(described.context)
         self.holds_state = file.stateful  # inside the executor, so that a session needs its own
@@ -86,7 +86,7 @@ class ResidentModel:
         self._other_steps = [(place, *pair) for place, pair in twins if not same_steps(*pair)]
         self._all_shown = len(self.ports.open_outputs) == len(file.outputs)
         self._raw = _usual_raw(self.ports.main) if self.task.runs_model and not self.task.sees_input else None
-        self._lends = self.task.takes == "picture" and self.ports.open_inputs == [0]
+        self._lends = self.task.takes == "picture" and self.ports.open_inputs == [0] and self._batch == 1
 
     def new_executor(self) -> Executor:
         if self._accelerator.file_key not in self.bundle.files:
@@ -215,10 +215,14 @@ class ResidentModel:
             if self._zeros and not signature:
                 fed, given = state.fed or self._zeros, iter(inputs)
                 inputs = [fed[place] if place in fed else next(given) for place in range(len(self._file.inputs))]
+        if self._batch > 1:
+            inputs = [values if values is None else values.repeat(self._batch, 0) for values in inputs]
         self._accelerator.submit(state.executor, inputs, signature)
 
     def collect(self, state: ExecutorState, signature: str | None) -> list[Array]:
         outputs = self._accelerator.collect()
+        if self._batch > 1:
+            outputs = [values[:1] for values in outputs]
         for place, own, shown in self._other_steps:
             assert shown.quantization is not None
             outputs[place], _ = quantize(

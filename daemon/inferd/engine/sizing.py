@@ -1,5 +1,6 @@
-"""Gives a picture model whose file leaves sizes open the shapes that its task needs."""
+"""Gives a model the shapes that its task needs, where its file leaves them open or fixes a batch."""
 
+import math
 from pkgutil import resolve_name
 
 from msgspec.structs import replace
@@ -7,6 +8,8 @@ from msgspec.structs import replace
 from inferd.core.bundles import Bundle
 from inferd.errors import InferenceError, model_error
 from inferd.formats.description import Description, Tensor
+from inferd.inputs.tensors import DTYPES
+from inferd.manifest.local import Limits
 from inferd.runtimes import RUNTIMES
 
 _probed: dict[tuple[str, tuple[int, ...]], list[tuple[int, ...]]] = {}  # the last answer: describing precedes loading
@@ -15,9 +18,9 @@ _probed: dict[tuple[str, tuple[int, ...]], list[tuple[int, ...]]] = {}  # the la
 def picture_axes(tensor: Tensor) -> tuple[int, int] | None:
     """The axes of the width and the height, if the tensor has a picture's layout."""
     match tensor.info().shape:
-        case (1 | -1, _, _, 1 | 3 | 4):
+        case (_, _, _, 1 | 3 | 4):
             return 2, 1
-        case (1 | -1, 1 | 3, _, _):
+        case (_, 1 | 3, _, _):
             return 3, 2
     return None
 
@@ -27,21 +30,47 @@ def needs_size(file: Description) -> bool:
     return any(axis in file.inputs[0].dynamic and file.inputs[0].shape[axis] == 1 for axis in axes or ())
 
 
-def with_size(file: Description, bundle: Bundle) -> Description:
-    """The description with the picture's open sides fixed, and with the outputs' shapes as a run then gives them."""
+def with_size(file: Description, bundle: Bundle, limits: Limits) -> Description:
+    """The description with a picture's open sides fixed, and with the outputs' shapes as a run then gives them."""
     axes = picture_axes(file.inputs[0]) if file.inputs else None
-    if axes is None:
-        if bundle.spec.size:
-            raise model_error("`size` is for a picture input, and this model's first input is none. Remove it.")
-        return file
-    if size := bundle.spec.size or (_usual_size(file) if file.format == "onnx" and needs_size(file) else None):
+    if axes is None and bundle.spec.size:
+        raise model_error("`size` is for a picture input, and this model's first input is none. Remove it.")
+    usual = _usual_size(file) if file.format == "onnx" and needs_size(file) else None
+    if axes and (size := bundle.spec.size or usual):
         file = _resized(file, dict(zip(axes, size, strict=True)))
-    unknown = any(set(tensor.dynamic) - {0} or not tensor.shape for tensor in file.outputs)
-    if not file.resized and not (file.format == "onnx" and unknown and not needs_size(file)):
+    check_size(file, limits)
+    unknown = any(tensor.open or (file.format == "onnx" and not tensor.shape) for tensor in file.outputs)
+    settled = not needs_size(file) if axes else bundle.spec.task != "tensors" and not any(t.open for t in file.inputs)
+    if not (file.resized or (unknown and settled)):
         return file
     shapes = _output_shapes(file, bundle, axes)
     outputs = (_with_shape(tensor, shape) for tensor, shape in zip(file.outputs, shapes, strict=False))
     return replace(file, outputs=tuple(outputs) or file.outputs)
+
+
+def check_size(file: Description, limits: Limits) -> None:
+    """Before anything is allocated."""
+    tensors = (tensor for tensor in (*file.inputs, *file.outputs) if tensor.dtype in DTYPES)
+    size_mb = sum(math.prod(tensor.shape) * DTYPES[tensor.dtype].itemsize for tensor in tensors) / 2**20
+    if size_mb > limits.max_tensor_mb:
+        raise model_error(
+            f"the model's inputs and outputs take {size_mb:.4g} MB, over the limit of {limits.max_tensor_mb:g}. "
+            f"{'Give a smaller `size`' if file.resized else 'Export it smaller'}, or raise `limits.max_tensor_mb`."
+        )
+
+
+def fixed_batch(file: Description) -> int:
+    """How many rows a file insists on, in all of its inputs and outputs."""
+    tensors = (*file.inputs, *file.outputs)
+    if not file.inputs or file.stateful or any(len(tensor.shape) < 2 or 0 in tensor.dynamic for tensor in file.inputs):
+        return 1
+    batches = {tensor.shape[:1] for tensor in tensors}
+    return file.inputs[0].shape[0] if len(batches) == 1 else 1
+
+
+def one_row(file: Description) -> Description:
+    inputs, outputs = (tuple(replace(t, shape=(1, *t.shape[1:])) for t in side) for side in (file.inputs, file.outputs))
+    return replace(file, inputs=inputs, outputs=outputs, signatures={})
 
 
 def _usual_size(file: Description) -> tuple[int, int] | None:
@@ -65,17 +94,17 @@ def _resized(file: Description, sides: dict[int, int]) -> Description:
     return replace(file, inputs=(fixed, *file.inputs[1:]), resized=shape != picture.shape)
 
 
-def _output_shapes(file: Description, bundle: Bundle, axes: tuple[int, int]) -> list[tuple[int, ...]]:
+def _output_shapes(file: Description, bundle: Bundle, axes: tuple[int, int] | None) -> list[tuple[int, ...]]:
     source, shape = bundle.files["file"], file.inputs[0].shape
     if (source.sha256, shape) not in _probed:
         try:
             shapes = resolve_name(RUNTIMES[file.format]).bare(source, file)()
         except InferenceError as error:
-            if not file.resized or "pip install" in str(error):
+            if not (file.resized and axes) or "pip install" in str(error):
                 return []  # loading says what is wrong
             raise model_error(
                 f"{source.name} does not run at {shape[axes[0]]} x {shape[axes[1]]}. Give another `size`: most models "
-                f"need multiples of 32. The runtime says: {error}"
+                f"need multiples of 32. Or remove `size` and use `task: tensors`. The runtime says: {error}"
             ) from None
         _probed.clear()
         _probed[source.sha256, shape] = shapes
@@ -84,4 +113,4 @@ def _output_shapes(file: Description, bundle: Bundle, axes: tuple[int, int]) -> 
 
 def _with_shape(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
     dynamic = tensor.dynamic if len(shape) == len(tensor.shape) else tuple(range(len(shape)))
-    return replace(tensor, shape=tuple(max(side, 1) for side in shape), dynamic=dynamic)
+    return replace(tensor, shape=tuple(max(side, 1) for side in shape), dynamic=dynamic, sized=True)

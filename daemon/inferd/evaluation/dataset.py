@@ -7,14 +7,16 @@ from typing import NamedTuple
 from inferd.errors import SetupError
 
 Corners = tuple[float, float, float, float]  # left, top, right and bottom, in fractions of the picture
+BOX_LAYOUTS = "Give a folder with images/ and labels/, an Ultralytics data.yaml, a COCO .json or Pascal VOC's XML."
 MAX_LABEL_FILE_MB = 512
 HELD_OUT = ("val", "valid", "validation", "test")  # the splits to score on, in order of preference
+TRAINING = ("train", "training", "trainval")
 
 
 class TrueBox(NamedTuple):
     name: str
     corners: Corners
-    crowd: bool = False  # a region of many, in which a detection is neither right nor wrong
+    crowd: bool = False  # a region of many, or a difficult object, in which a detection is neither right nor wrong
 
 
 class Example(NamedTuple):
@@ -34,6 +36,16 @@ class Dataset:
     def names(self) -> list[str]:
         named = (name for sample in self.samples for name in (sample.name, *(box.name for box in sample.boxes)))
         return list(filter(None, dict.fromkeys(named)))
+
+
+def split_note(split: str) -> str:
+    if split.lower() in TRAINING:
+        return f"The data set has no split but {split}. If the model was trained on that, the score is too high."
+    return f"The data set has splits, and {split}/ is used."
+
+
+def in_fractions(corners: Corners, width: float, height: float) -> Corners:
+    return corners[0] / width, corners[1] / height, corners[2] / width, corners[3] / height
 
 
 def read_text(path: Path) -> str:

@@ -104,10 +104,13 @@ def score_boxes(dataset: Dataset, found: Mapping[Path, Findings], names: ClassNa
 
     def scored(meaning: _Meaning) -> Score:
         named = {number: name for name, numbers in meaning.items() for number in names.reported(numbers)}
-        known, marks = set(named.values()), {}
+        # Two spellings of one class count as one.
+        known = {name: named[reported[0]] for name in meaning if (reported := names.reported(meaning[name]))}
+        marks = {}
         for sample in (sample for sample in dataset.samples if sample.path in found):
             detections = [(named[number], score, box) for number, score, box in found[sample.path] if number in named]
-            marks[sample.path] = metrics.match_boxes([box for box in sample.boxes if box.name in known], detections)
+            truths = [box._replace(name=known[box.name]) for box in sample.boxes if box.name in known]
+            marks[sample.path] = metrics.match_boxes(truths, detections)
         counts = Counter(name for mark in marks.values() for name in mark.truths)
         if not counts:
             return Score("map50", {})

@@ -9,6 +9,8 @@ from inferd.core.model_info import Quantization, TensorInfo
 
 EDGETPU_OPERATOR = "edgetpu-custom-op"
 POST_PROCESS_OPERATOR = "TFLite_Detection_PostProcess"
+LEAST_PATCH = 14  # pixels a side. No convolutional network strides so far
+SCORE_PER_LOGIT = 1 / 8  # a sigmoid's mean slope from -4 to 4
 POST_PROCESS_ROLES = ("boxes", "classes", "scores", "count")
 
 
@@ -36,6 +38,9 @@ class Tensor(Struct, frozen=True, kw_only=True):
     role: str | None = None
     classes: int | None = None  # of an output that holds class numbers: how many there are, where the operator tells
     span: tuple[float, float] | None = None  # of a float tensor that passes through 8 bits: its least and its most
+    step: float = 0.0  # of an output: the coarsest in which any part of it comes, by all that it has passed through
+    sized: bool = False  # of an output: its open axes have the lengths that a run gave, which its input fixes
+    rescaled: bool = False  # of a float input: the graph begins by doing sums on it, so it may take any range
     keys: tuple[int | str, ...] = ()  # of an output that the file gives as maps: the key of each column
 
     def info(self, name: str | None = None) -> TensorInfo:
@@ -43,8 +48,13 @@ class Tensor(Struct, frozen=True, kw_only=True):
         shape = tuple(-1 if axis in self.dynamic else size for axis, size in enumerate(self.shape))
         return TensorInfo(name or self.name, self.dtype, shape, self.quantization)
 
+    @property
+    def open(self) -> bool:
+        """Whether an axis besides the batch has no known length."""
+        return any(self.dynamic) and not self.sized
+
     def __str__(self) -> str:
-        return f"{self.dtype} {list(self.shape)}"
+        return f"{self.dtype} {list(self.info().shape if self.open else self.shape)}"
 
 
 class SignatureDef(Struct, frozen=True, kw_only=True):
@@ -58,6 +68,14 @@ class Constant(Struct, frozen=True):
     data: memoryview
 
 
+class RfDetrNotes(Struct, frozen=True):
+    """What an RF-DETR export says of itself. `means` and `stds` are for pictures from 0 to 1."""
+
+    class_id_to_name: dict[int, str] = {}
+    means: tuple[float, ...] = ()
+    stds: tuple[float, ...] = ()
+
+
 class Description(Struct, frozen=True, kw_only=True):
     """`inputs` and `outputs` are the first subgraph's, in the interpreter's order."""
 
@@ -69,6 +87,7 @@ class Description(Struct, frozen=True, kw_only=True):
     operator_names: frozenset[str] = frozenset()  # as ONNX spells them; of a TFLite file, only those that tell a family
     producer: str = ""
     quantized: bool = False  # some of its arithmetic is in whole numbers
+    patches: bool = False  # it cuts its picture into patches, as a vision transformer does
     resized: bool = False  # the first input's shape is not the file's: its open sides have been given a size
     custom_operators: tuple[str, ...] = ()
     cache_token: int = 0  # compiled models that share a non-zero one stay on an Edge TPU together
@@ -78,6 +97,7 @@ class Description(Struct, frozen=True, kw_only=True):
     constants: tuple[Constant, ...] = ()  # only of a model with no operators, which is a table
     packed: dict[str, bytes] = {}  # files zipped onto the model's end
     ultralytics: dict[str, Any] = {}  # what an Ultralytics export says of itself: task, names, imgsz, end2end and so on
+    rf_detr: RfDetrNotes | None = None
     custom_metadata: dict[str, bytes] = {}  # TFLite's, by name
 
     @property

@@ -3,18 +3,20 @@
 import json
 from typing import NoReturn
 
+import msgspec
 from msgspec.structs import replace
 
 from inferd.errors import InferenceError, excerpt, model_error
 from inferd.files.onnx_weights import with_weights
 from inferd.files.protobuf import DAMAGE, ProtoMessage
-from inferd.formats.description import Description, Tensor, real_span
+from inferd.formats.description import LEAST_PATCH, SCORE_PER_LOGIT, Description, RfDetrNotes, Tensor, real_span
 from inferd.formats.onnx_graph import DTYPES, OnnxGraph, OnnxNode
 from inferd.formats.ultralytics import from_properties
 
 _STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
 _MOVERS = ("Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten")
 _PASS_THROUGH = (*_MOVERS, "Cast", "QuantizeLinear", "DequantizeLinear")
+_SUMS = ("Add", "Sub", "Mul", "Div")
 _ROLES = {
     **dict.fromkeys(("Softmax", "Sigmoid"), "probabilities"),
     **dict.fromkeys(("GlobalAveragePool", "AveragePool", "ReduceMean", "LpNormalization"), "pooled"),
@@ -43,7 +45,9 @@ def _describe(model: ProtoMessage, name: str) -> Description:
         raise ValueError("no operator set")
     # Old exporters list the weights as inputs too.
     inputs = [each for each in graph.message.messages(11) if each.text(1) not in graph.initializers]
-    notes = from_properties({entry.text(1): entry.text(2) for entry in model.messages(14)})
+    properties = {entry.text(1): entry.text(2) for entry in model.messages(14)}
+    notes, rf_detr = from_properties(properties), _rf_detr_notes(properties)
+    names = notes.get("names", rf_detr and (rf_detr.class_id_to_name or None))
     own_domains = {*_STANDARD_DOMAINS, *(function.text(10) for function in model.messages(25))}
     return Description(
         format="onnx",
@@ -55,8 +59,20 @@ def _describe(model: ProtoMessage, name: str) -> Description:
         quantized=any("Quantize" in node.operator or node.operator.startswith("QLinear") for node in nodes),
         tensor_count=len(graph.makers) + len(inputs),
         ultralytics=notes,
-        packed={"metadata.json": json.dumps({"names": notes["names"]}).encode()} if "names" in notes else {},
+        rf_detr=rf_detr,
+        patches=any(
+            _plain(node.operator) == "Conv" and min(node.attribute("strides").integers(8), default=1) >= LEAST_PATCH
+            for node in nodes
+        ),
+        packed={} if names is None else {"metadata.json": json.dumps({"names": names}).encode()},
     )
+
+
+def _rf_detr_notes(properties: dict[str, str]) -> RfDetrNotes | None:
+    try:
+        return msgspec.json.decode(properties.get("rfdetr_inference", "null"), type=RfDetrNotes | None)
+    except msgspec.DecodeError:
+        return None
 
 
 def _check_self_contained(model: ProtoMessage, nodes: list[OnnxNode], name: str) -> None:
@@ -98,6 +114,8 @@ def _input(graph: OnnxGraph, tensor: Tensor) -> Tensor:
         readers = [node for node in graph.readers[name] if node.operator != "Shape"]
         if not readers or any(node.operator != readers[0].operator or node.inputs[0] != name for node in readers):
             break
+        if readers[0].operator in _SUMS:
+            return replace(tensor, rescaled=True)
         if readers[0].operator not in _MOVERS:
             return _with_steps(graph, tensor, readers[0], "DequantizeLinear", "QuantizeLinear")
         name = readers[0].outputs[0]
@@ -114,7 +132,7 @@ def _with_steps(graph: OnnxGraph, tensor: Tensor, node: OnnxNode, if_stored: str
 
 
 def _output(graph: OnnxGraph, tensor: Tensor) -> Tensor:
-    name, converted = tensor.name, False
+    name, converted, tensor = tensor.name, False, replace(tensor, step=_step(graph, tensor.name))
     for _ in graph.nodes:
         maker = graph.makers.get(name)
         if maker is None:
@@ -127,6 +145,21 @@ def _output(graph: OnnxGraph, tensor: Tensor) -> Tensor:
             tensor, converted = _with_steps(graph, tensor, maker, "QuantizeLinear", "DequantizeLinear"), True
         name = maker.inputs[0]
     return tensor
+
+
+def _step(graph: OnnxGraph, name: str) -> float:
+    coarsest, seen, waiting = 0.0, set(), [(name, 1.0)]
+    while waiting:
+        name, slope = waiting.pop()
+        if name in seen or (maker := graph.makers.get(name)) is None:
+            continue
+        seen.add(name)
+        if maker.operator == "DequantizeLinear" and (found := graph.quantization(maker)):
+            coarsest = max(coarsest, found[0].scale * slope)
+        if maker.operator in (*_PASS_THROUGH, "Concat", "Sigmoid"):
+            slope *= SCORE_PER_LOGIT if maker.operator == "Sigmoid" else 1
+            waiting += ((source, slope) for source in maker.inputs[: None if maker.operator == "Concat" else 1])
+    return coarsest
 
 
 def _from_maps(tensor: Tensor, zip_map: OnnxNode) -> Tensor:

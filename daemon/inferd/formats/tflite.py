@@ -1,6 +1,7 @@
 """Describes a `.tflite` file. Field numbers are those of TFLite's schema.fbs and metadata_schema.fbs."""
 
 import io
+import re
 import zipfile
 import zlib
 from typing import Any
@@ -14,8 +15,10 @@ from inferd.formats import describe as describe
 from inferd.formats import read_model as read_model
 from inferd.formats.description import (
     EDGETPU_OPERATOR,
+    LEAST_PATCH,
     POST_PROCESS_OPERATOR,
     POST_PROCESS_ROLES,
+    SCORE_PER_LOGIT,
     Constant,
     Description,
     SignatureDef,
@@ -39,6 +42,8 @@ _ARG_MAX = 56
 _ROLES = {25: "probabilities", 14: "probabilities", 1: "pooled", 40: "pooled", 11: "pooled"}
 _PASS_THROUGH = {6, 22, 43, 114}  # dequantize, reshape, squeeze, quantize
 _DEQUANTIZE, _QUANTIZE = 6, 114
+_CONV_2D, _CONCATENATION, _LOGISTIC = 3, 2, 14
+_SUMS = {0, 18, 41, 42}  # add, multiply, subtract, divide
 _MOVERS = {22, 39, 43}  # reshape, transpose, squeeze
 _NAMES = {
     3: "Conv",
@@ -55,6 +60,7 @@ _NAMES = {
     121: "NonMaxSuppression",
 }
 MAX_PACKED_MB = 32
+_PACKED_FILE = re.compile(rb"PK\x03\x04[\x0a\x14\x2d]\x00..[\x00\x08]\x00", re.DOTALL)  # too long to occur in weights
 _CONTENTS = {1: "feature", 2: "image", 3: "boxes", 4: "audio"}
 _NORMALIZATION = 1
 _LABEL_FILES = (2, 3)  # labels along an axis, and labels of values
@@ -95,6 +101,7 @@ class _Flatbuffer:
             operator_names=frozenset(_NAMES[code] for code, _ in used if code in _NAMES),
             quantized=self._computes_in_integers(),
             custom_operators=tuple(sorted(custom for code, custom in used if code == _CUSTOM)),
+            patches=self._has_patches(),
             cache_token=self._cache_token(),
             variables=sum(tensor.number(5, "?") for tensor in every_tensor),
             resources=sum(tensor.number(1, "b") == _RESOURCE for tensor in self._tensors[0]),
@@ -153,7 +160,7 @@ class _Flatbuffer:
         for operator in self._operators if tensor.dtype == "float32" else ():  # they are in the order of running
             if index in operator.numbers(1, "i"):
                 if (code := self._code(operator)[0]) != _QUANTIZE and code not in _MOVERS:
-                    break
+                    return replace(tensor, rescaled=code in _SUMS)
                 index = operator.numbers(2, "i")[0]
                 if code == _QUANTIZE:
                     return replace(tensor, span=self._span(index))
@@ -170,8 +177,25 @@ class _Flatbuffer:
                     return self._span(index)
         return None
 
+    def _step(self, index: int) -> float:
+        coarsest, slopes = 0.0, {index: 1.0}
+        for operator in reversed(self._operators):
+            if (slope := slopes.get(next(iter(operator.numbers(2, "i")), -1))) is None:
+                continue
+            if (code := self._code(operator)[0]) in (*_PASS_THROUGH, *_MOVERS, _CONCATENATION, _LOGISTIC):
+                sources = operator.numbers(1, "i")[: None if code == _CONCATENATION else 1]
+                slopes |= dict.fromkeys(sources, slope * (SCORE_PER_LOGIT if code == _LOGISTIC else 1))
+        for source, slope in slopes.items():
+            if quantization := self._tensor(0, source).quantization:
+                coarsest = max(coarsest, quantization.scale * slope)
+        return coarsest
+
+    def _has_patches(self) -> bool:
+        weights = (each.numbers(1, "i")[1] for each in self._operators if self._code(each)[0] == _CONV_2D)
+        return any(min(self._tensors[0][index].numbers(0, "i")[1:3], default=0) >= LEAST_PATCH for index in weights)
+
     def _output(self, index: int) -> Tensor:
-        tensor = replace(self._tensor(0, index), span=self._output_span(index))
+        tensor = replace(self._tensor(0, index), span=self._output_span(index), step=self._step(index))
         for _ in self._operators:  # a bound, should a damaged graph hold a loop
             maker = self._makers.get(index)
             if maker is None:
@@ -255,6 +279,8 @@ def _packed_files(data: bytes, name: str) -> dict[str, bytes]:
     try:
         archive = zipfile.ZipFile(io.BytesIO(data))
     except (zipfile.BadZipFile, NotImplementedError):
+        if _PACKED_FILE.search(data, max(0, len(data) - (MAX_PACKED_MB << 20))):
+            raise ValueError("its packed files are cut short") from None
         return {}
     with archive:
         if sum(entry.file_size for entry in archive.infolist()) > MAX_PACKED_MB << 20:

@@ -183,8 +183,12 @@ def _level_table(
     if channels not in (1, 3, 4):
         raise model_error(f"a picture has 1, 3 or 4 channels, not {channels}; use task: tensors")
     levels = np.tile(np.arange(256.0), (channels, 1))
+    if dtype != np.uint8 or quant[0]:  # plain bytes are RGBA. Any other fourth channel is an earlier mask, or a depth
+        levels[3:] = 0
     if mean is None and std is None:
-        return (levels - (128 if dtype == np.int8 else 0)).astype(dtype)
+        levels[:3] -= 128 if dtype == np.int8 else 0
+        levels[3:] += quant[1]
+        return levels.astype(dtype)
     spread = _per_channel("std", 1.0 if std is None else std, channels)
     if not spread.all():
         raise model_error("normalize.std cannot be 0")

@@ -1,5 +1,6 @@
 """A file to a YAML node tree of bounded size. The tree keeps lines, repeated keys and each value as typed."""
 
+import re
 from pathlib import Path
 
 import yaml
@@ -10,11 +11,14 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_WEIGHT = 2 << 20  # with every alias written out; a value weighs its length and `_NODE_WEIGHT`
 _NODE_WEIGHT = 10
+_JSON_ESCAPE = re.compile(r"\\\\|\\u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})")
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def read_tree(path: Path) -> yaml.Node:
     text = _read_text(path)
+    if text.lstrip().startswith("{"):
+        text = _JSON_ESCAPE.sub(_as_yaml, text)
     try:
         _refuse_excess(path, text)
         tree: yaml.Node | None = yaml.compose(text, _Loader)
@@ -27,6 +31,11 @@ def read_tree(path: Path) -> yaml.Node:
     if tree is None:
         raise _refusal(path, 1, "is empty. Start with `version: 1`, and add `models:`.")
     return tree
+
+
+def _as_yaml(escape: re.Match[str]) -> str:
+    """JSON spells a character such as an emoji in two halves, which YAML's parser does not join."""
+    return f"\\U{ord(bytes.fromhex(escape[1] + escape[2]).decode('utf-16-be')):08x}" if escape[1] else escape[0]
 
 
 def _refusal(path: Path, line: int | None, message: str) -> ManifestError:

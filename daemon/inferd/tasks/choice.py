@@ -5,10 +5,9 @@ A model that shows none is served as `tensors`, unless it plainly could be one o
 """
 
 from inferd.errors import model_error
-from inferd.formats.labels import packed_labels
 from inferd.tasks.base import ModelContext
-from inferd.tasks.classify import holds_probabilities, score_output
-from inferd.tasks.decoders import find_decoder
+from inferd.tasks.classify import has_own_labels, holds_probabilities, score_output
+from inferd.tasks.decoders import YOLO_TASKS, find_decoder
 from inferd.tasks.picture_task import canvas_of, core_shape, hears, takes_pictures
 from inferd.tasks.pose import BODY, fits_pose
 from inferd.tasks.segment import mask_layout
@@ -22,7 +21,10 @@ def choose_task(model: ModelContext) -> str:
         return "detect"
     if not inputs:
         return "embedding_table" if model.file.constants else "tensors"
-    labelled = spec.labels is not None or packed_labels(model.file) is not None
+    said = model.file.ultralytics.get("task")
+    if said and said not in (*YOLO_TASKS, "classify"):  # such as a depth map, whose one "class" is no class
+        return "segment" if said == "semantic" else "tensors"
+    labelled = spec.labels is not None or has_own_labels(model)
     task = None
     if takes_pictures(model, inputs[0]):
         task = _picture_task(model, labelled)
@@ -51,7 +53,7 @@ def _picture_task(model: ModelContext, labelled: bool) -> str | None:
     if not labelled and _heatmaps(model) == len(BODY):
         return "pose"
     place = score_output(outputs)
-    if place is None or len(inputs) > 1:
+    if place is None or len(inputs) > 1 or (len(outputs) > 1 and not (labelled or holds_probabilities(outputs[place]))):
         return None
     scores = outputs[place]
     if labelled or holds_probabilities(scores):

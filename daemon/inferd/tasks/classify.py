@@ -8,22 +8,30 @@ import numpy as np
 from inferd import _native
 from inferd.errors import model_error
 from inferd.formats.description import Tensor
+from inferd.formats.labels import packed_labels
 from inferd.inputs import Array
 from inferd.inputs.pictures import Geometry
 from inferd.inputs.tensors import dequantize
 from inferd.protocol.requests import Request
 from inferd.tasks.base import ModelContext, Result
-from inferd.tasks.picture_task import PictureTask, core_shape, misfit, readable, result
-from inferd.tasks.recipes import UNKNOWN_RECIPE, PictureRecipe
+from inferd.tasks.picture_task import PictureTask, check_steps, core_shape, misfit, readable, result
 from inferd.tasks.selection import Selector, label_count
 
 _SOFTMAX_SCALE = 1 / 256  # all that is left to see of a softmax inside a compiled model
 _SLACK = 0.02  # how far rounding can take a probability past 0 or 1
-_ULTRALYTICS = PictureRecipe(mean=0, std=255)
 
 
 def is_vector(tensor: Tensor) -> bool:
-    return bool(tensor.shape) and len(core_shape(tensor)) <= 1 and ("int" in tensor.dtype or "float" in tensor.dtype)
+    numbers = "int" in tensor.dtype or "float" in tensor.dtype
+    return bool(tensor.shape) and len(core_shape(tensor)) <= 1 and numbers and not tensor.open
+
+
+def check_length(values: Array, tensor: Tensor) -> None:
+    """A first axis that is open need not be the batch."""
+    if values.size != math.prod(tensor.shape):
+        raise model_error(
+            f"the model gave {list(values.shape)} for one input, which is no single vector; use `task: tensors`"
+        )
 
 
 def score_output(outputs: Sequence[Tensor]) -> int | None:
@@ -33,6 +41,14 @@ def score_output(outputs: Sequence[Tensor]) -> int | None:
         labelled = [place for place in vectors if outputs[place].metadata.label_file]
         vectors = labelled or [place for place in vectors if outputs[place].role == "probabilities"]
     return vectors[0] if len(vectors) == 1 else None
+
+
+def has_own_labels(model: ModelContext) -> bool:
+    """Among several outputs, packed labels may be those of a lesser one, such as which hand a set of landmarks is."""
+    if packed_labels(model.file) is None:
+        return False
+    place = score_output(model.outputs) if len(model.outputs) > 1 else None
+    return place is None or abs(math.prod(model.outputs[place].shape) - (label_count(model) or 0)) <= 1
 
 
 def holds_probabilities(tensor: Tensor) -> bool:
@@ -59,10 +75,9 @@ class Classify(PictureTask):
     def __init__(self, model: ModelContext) -> None:
         outputs, spec = model.outputs, model.bundle.spec
         place = score_output(outputs)
-        if place is None:
+        if place is None or (spec.labels is None and packed_labels(model.file) and not has_own_labels(model)):
             raise misfit("classify", "one output with a score for each class", outputs)
-        ultralytics = model.file.ultralytics.get("task") == "classify"
-        super().__init__(model, _ULTRALYTICS if ultralytics else UNKNOWN_RECIPE, optional=True)
+        super().__init__(model, optional=True)
         self._place, self._scores = place, outputs[place]
         self._count = math.prod(self._scores.shape)
         self._activation = {"none": None, "softmax": softmax, "sigmoid": sigmoid}[spec.activation]
@@ -70,6 +85,8 @@ class Classify(PictureTask):
             raise model_error("the model's scores are probabilities already; remove `activation`")
         if self._activation is softmax and self._count == 1:
             raise model_error("the softmax of one score is always 1; set `activation: sigmoid`")
+        if self._activation:
+            check_steps(self._scores, logits=True)
         self._binary = self._count == 1 and label_count(model) == 2
         least = 0.0 if self._activation or self._binary or holds_probabilities(self._scores) else -math.inf
         self._selector = Selector(model, self._count + self._binary, threshold=least, max_results=5)
@@ -85,6 +102,8 @@ class Classify(PictureTask):
 
     def finish(self, request: Request, outputs: Sequence[Array], context: Geometry | None) -> Result:
         threshold, _, _, most, allowed = self._selector.selection(request.options)
+        if self._scores.dynamic:
+            check_length(outputs[self._place], self._scores)
         scores: tuple[Array, tuple[float, int]]
         if self._binary:
             scores = self._either(self._real(outputs)), (0.0, 0)

@@ -1,29 +1,33 @@
 """Boxes round the objects in a picture, from whichever family of detectors the model is of."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
-from inferd.errors import model_error
+from msgspec.structs import replace as with_fields
+
+from inferd.errors import InferenceError, model_error
 from inferd.inputs import Array
 from inferd.inputs.pictures import Geometry
 from inferd.manifest.models import ModelSpec
 from inferd.protocol.requests import Request
 from inferd.tasks.base import ModelContext, Result
 from inferd.tasks.decoders import choices, find_decoder, fitting_decoders
-from inferd.tasks.decoders.base import Decoder, check_scores, span_of
-from inferd.tasks.picture_task import AS_GIVEN, PictureTask, misfit, placed, require_size, result
+from inferd.tasks.decoders.base import Belied, Decoder, check_scores
+from inferd.tasks.picture_task import AS_GIVEN, PictureTask, check_steps, misfit, placed, require_size, result
 from inferd.tasks.pose import keypoints
 from inferd.tasks.selection import Selector
 from inferd.tasks.tensors import Tensors
 
 _UNTUNED = (ModelSpec().iou, ModelSpec().sigma)
-_COARSEST_STEP = 0.25  # of a score
 
 
 class Detect(PictureTask):
     def __init__(self, model: ModelContext) -> None:
         self._decoder = decoder = _decoder_for(model)
         self.fixed_inputs, self.prunes = decoder.fixed_inputs, decoder.prunes
-        super().__init__(model, decoder.recipe)
+        own_range = model.inputs[0].rescaled and model.inputs[0].dtype == "float32"
+        super().__init__(model, decoder.recipe._replace(mean=None, std=None) if own_range else decoder.recipe)
         self._selector = Selector(
             model, decoder.classes, threshold=decoder.threshold, max_results=20, background=decoder.background
         )
@@ -33,9 +37,12 @@ class Detect(PictureTask):
         self.batches = self._tensors is not None
 
     def verify(self, outputs: Sequence[Array]) -> None:
-        self._decoder = self._decoder.verified(outputs)
-        for _, score, _, _ in self._decoder.decode(outputs, (-1e30, 1.0, 0.0, 1, None), False):
-            check_scores(score)
+        try:
+            self._decoder = _verified(self._decoder, outputs)
+        except Belied as error:
+            if error.fix:
+                raise
+            raise model_error(f"{error.why}; {choices(_borne_out(self.model, outputs))}") from None
 
     def finish(self, request: Request, outputs: Sequence[Array], context: Geometry | None) -> Result:
         if context is None and self._tensors:
@@ -70,11 +77,25 @@ def _decoder_for(model: ModelContext) -> Decoder:
                 f"neither the file nor `labels` says which family the outputs, {has}, are of; {choices(fitting)}"
             )
         raise misfit("detect", "a picture input, and outputs that a `decoder` fits", model.outputs)
-    for tensor in decoder.scored:
-        if (span := span_of(tensor)) and (step := (span[1] - span[0]) / 255) > _COARSEST_STEP:
-            raise model_error(
-                f"the output {tensor} is quantised in steps of {step:.3g}, which rounds its scores to 0 or past 1. "
-                "That comes of sharing one scale with boxes in pixels or with class numbers; export it with boxes in "
-                "fractions, or with a float output, or use `inferd quantize` on the float model"
-            )
+    for tensor in decoder.tables:
+        check_steps(tensor, mixed=True)
+    for tensor in decoder.scores:
+        check_steps(tensor, logits=decoder.logits)
     return decoder
+
+
+def _verified(decoder: Decoder, blank: Sequence[Array]) -> Decoder:
+    decoder = decoder.verified(blank)
+    for _, score, _, _ in decoder.decode(blank, (-1e30, 1.0, 0.0, 1, None), False):
+        check_scores(score)
+    return decoder
+
+
+def _borne_out(model: ModelContext, blank: Sequence[Array]) -> dict[str, Decoder]:
+    """The families that would load if the entry named them, so that no advice leads in a circle."""
+    passing = {}
+    for name in fitting_decoders(model):
+        named = replace(model, bundle=with_fields(model.bundle, spec=with_fields(model.bundle.spec, decoder=name)))
+        with suppress(InferenceError):
+            passing[name] = _verified(_decoder_for(named), blank)
+    return passing

@@ -7,16 +7,17 @@ import numpy as np
 
 from inferd.core.jobs import Frame
 from inferd.errors import InferenceError, model_error
-from inferd.formats.description import Tensor
+from inferd.formats.description import SCORE_PER_LOGIT, Tensor, real_span
 from inferd.inputs import Array
 from inferd.inputs.pictures import Geometry, PictureInput
 from inferd.inputs.tensors import dequantize
 from inferd.protocol.requests import Request, SharedPicture
 from inferd.tasks.base import ModelContext, Result, Task
-from inferd.tasks.recipes import UNKNOWN_RECIPE, PictureRecipe, settled
+from inferd.tasks.recipes import ULTRALYTICS, UNIT, UNKNOWN_RECIPE, PictureRecipe, settled
 
 _NATIVE_DTYPES = ("uint8", "int8", "float32")
 _SMALLEST_SIDE = 8
+_COARSEST_STEP = 0.25  # of a score
 
 
 class Canvas(NamedTuple):
@@ -87,6 +88,23 @@ def readable(array: Array, tensor: Tensor) -> tuple[Array, tuple[float, int]]:
     return array, quant_of(tensor)
 
 
+def span_of(tensor: Tensor) -> tuple[float, float] | None:
+    """The least and the most that an output can be, if it passes through 8 bits."""
+    return real_span(tensor.quantization, tensor.dtype) if tensor.quantization else tensor.span
+
+
+def check_steps(tensor: Tensor, *, logits: bool = False, mixed: bool = False) -> None:
+    """Refuses an output whose scores are rounded away. In a `mixed` one, parts with no scores may be coarse."""
+    low, high = span_of(tensor) or (0, 0)
+    step = max((high - low) / 255, 0 if mixed else tensor.step)
+    if step * (SCORE_PER_LOGIT if logits else 1) > _COARSEST_STEP:
+        raise model_error(
+            f"the output {tensor} is quantised in steps of {step:.3g}, which rounds its scores to 0, a half or 1. "
+            "That comes of sharing one scale with boxes in pixels, class numbers or a few huge logits; export it with "
+            "boxes in fractions or a float output, run `inferd quantize` on the float model, or use `task: tensors`"
+        )
+
+
 def misfit(task: str, needs: str, outputs: Sequence[Tensor]) -> InferenceError:
     has = ", ".join(map(str, outputs[:8])) or "none"
     return model_error(
@@ -101,6 +119,8 @@ class PictureTask(Task):
     def __init__(self, model: ModelContext, recipe: PictureRecipe = UNKNOWN_RECIPE, *, optional: bool = False) -> None:
         super().__init__(model)
         inputs, outputs = model.inputs, model.outputs
+        if recipe is UNKNOWN_RECIPE and "task" in model.file.ultralytics:
+            recipe = ULTRALYTICS if model.file.ultralytics["task"] == "semantic" else UNIT
         self._picture: PictureInput | None = None
         self._refusal: str | None = None
         canvas = canvas_of(inputs[0]) if inputs else None

@@ -24,6 +24,8 @@ class PictureRecipe(NamedTuple):
 
 
 UNKNOWN_RECIPE = PictureRecipe()
+UNIT = PictureRecipe(mean=0, std=255)
+ULTRALYTICS = PictureRecipe("letterbox", 114, 0, 255)
 _IMAGENET_MEAN, _IMAGENET_STD, _IMAGENET_SPAN = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375), (-2.118, 2.64)
 IMAGENET = PictureRecipe(mean=_IMAGENET_MEAN, std=_IMAGENET_STD)
 

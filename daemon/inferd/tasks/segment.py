@@ -7,13 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from inferd import _native
+from inferd.errors import model_error
 from inferd.inputs import Array
 from inferd.inputs.pictures import Geometry
+from inferd.inputs.tensors import dequantize
 from inferd.protocol.requests import Request
 from inferd.tasks.base import ModelContext, Result
 from inferd.tasks.picture_task import AS_GIVEN, PictureTask, misfit, placed, readable, result
 from inferd.tasks.selection import Selector, is_allowed
 
+_SLACK = 0.25  # how far quantising and scaling can take a probability past 0 or 1
 _MOST_CLASSES = 256  # a mask has one byte a pixel
 
 
@@ -51,17 +54,30 @@ class Segment(PictureTask):
         if layout is None:
             needs = f"one output with each pixel's class, or its scores for up to {_MOST_CLASSES} classes"
             raise misfit("segment", needs, model.outputs)
-        self._layout = layout
+        if model.file.ultralytics.get("task") == "depth":
+            raise model_error("the model's metadata says that it gives depths, which are no mask; use `task: tensors`")
+        self._layout, self._logits = layout, False
         binary = layout.channels == 1
         classes = 2 if binary else layout.channels or model.outputs[0].classes
         self._selector = Selector(model, classes, threshold=0.5, max_results=0, background=binary or None)
         self.labels, self.threshold = self._selector.labels, self._selector.threshold if binary else None
 
+    def verify(self, outputs: Sequence[Array]) -> None:
+        """One channel is a probability or its logit, unless the entry's `threshold` makes a mask of something else."""
+        if self._layout.channels == 1 and self.model.bundle.spec.threshold is None:
+            values = dequantize(outputs[0], self.model.outputs[0].quantization)
+            self._logits = bool(values.min() < -_SLACK)
+            if not self._logits and values.max() > 1 + _SLACK:
+                raise model_error(
+                    f"the model's map reaches {values.max():.3g}, so it holds no probabilities; "
+                    "add `threshold: 0` if they are logits, or use `task: tensors`"
+                )
+
     def finish(self, request: Request, outputs: Sequence[Array], context: Geometry | None) -> Result:
         threshold, _, _, most, allowed = self._selector.selection(request.options)
         width, height, *_ = self._layout
         geometry = context or AS_GIVEN
-        mask = self._mask(outputs[0], threshold)
+        mask = self._mask(outputs[0], 0.0 if self._logits and request.options.threshold is None else threshold)
         left, top, right, bottom = geometry.window(width, height)
         seen = np.ascontiguousarray(mask[top:bottom, left:right])
         segments = []

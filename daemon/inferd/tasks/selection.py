@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from inferd.core.jobs import Options
 from inferd.errors import InferenceError, Status, excerpt, model_error
-from inferd.formats.labels import MAX_CLASSES, Labels, Reading, fit_labels, listed_labels, packed_labels, parse_labels
+from inferd.formats.label_files import Reading, listed_labels, parse_labels
+from inferd.formats.labels import MAX_CLASSES, Labels, fit_labels, packed_labels
 from inferd.formats.tflite import read_model
 from inferd.tasks.base import ModelContext
 from inferd.util.spelling import nearest

@@ -34,6 +34,7 @@ DECODERS: dict[str, type[Decoder]] = {
     "detr_ultralytics": detr.UltralyticsDetr,
     "fomo": fomo.Fomo,
 }
+YOLO_TASKS = ("detect", "pose", "segment", "obb")  # Ultralytics' names for those that give boxes
 
 
 def fitting_decoders(model: ModelContext) -> dict[str, Decoder]:
@@ -57,7 +58,7 @@ def find_decoder(model: ModelContext) -> Decoder | None:
     likely = {name: decoder for name, decoder in fitting.items() if decoder.clue == strongest > 0}
     if len(likely) > 1:
         raise model_error(f"the model's file does not say which family its outputs, {has}, are of; {choices(likely)}")
-    if not likely and (task := model.file.ultralytics.get("task")) in ("detect", "pose", "segment", "obb"):
+    if not likely and (task := model.file.ultralytics.get("task")) in YOLO_TASKS:
         raise model_error(
             f"its metadata describes a YOLO {task} model that its outputs, {has}, do not fit; {choices(fitting)}"
         )

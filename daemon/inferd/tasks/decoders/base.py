@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from inferd import _native
-from inferd.errors import InferenceError, model_error
-from inferd.formats.description import Tensor, real_span
+from inferd.errors import InferenceError, Status, model_error
+from inferd.formats.description import Tensor
 from inferd.inputs import Array
 from inferd.inputs.tensors import dequantize
 from inferd.tasks.base import ModelContext
@@ -43,7 +43,9 @@ class Decoder(ABC):
     polygons = False
     fixed_inputs: tuple[Array, ...] = ()  # as `Task` has them
     prunes = False
-    scored: Sequence[Tensor] = ()  # the outputs that hold scores from 0 to 1
+    tables: Sequence[Tensor] = ()  # the outputs that hold scores among other things
+    scores: Sequence[Tensor] = ()  # those that hold nothing else
+    logits = False  # whether a sigmoid or a softmax has yet to be taken of those
 
     @classmethod
     @abstractmethod
@@ -59,8 +61,12 @@ class Decoder(ABC):
         return self
 
 
-def belied(why: str, fix: str = "set `decoder` to the model's family") -> InferenceError:
-    return model_error(f"{why}; {fix}, or use `task: tensors` and decode the outputs yourself")
+class Belied(InferenceError):
+    """A model's outputs are not those of the family that it was taken for. `fix` is for a fault in the file."""
+
+    def __init__(self, why: str, fix: str | None = None) -> None:
+        super().__init__(Status.MODEL_ERROR, f"{why}; {f'{fix}, or ' if fix else ''}use `task: tensors`")
+        self.why, self.fix = why, fix
 
 
 def check_scores(scores: Array | float) -> None:
@@ -68,12 +74,7 @@ def check_scores(scores: Array | float) -> None:
         if np.isnan(score):
             raise model_error("the model's scores are NaN, so this runtime cannot compute it; export it again")
         if not -SCORE_SLACK <= score <= 1 + SCORE_SLACK:
-            raise belied(f"the detector gives the score {score:.3g}, outside 0 to 1, so its outputs are being misread")
-
-
-def span_of(tensor: Tensor) -> tuple[float, float] | None:
-    """The least and the most that an output can be, if it passes through 8 bits."""
-    return real_span(tensor.quantization, tensor.dtype) if tensor.quantization else tensor.span
+            raise Belied(f"the detector gives the score {score:.3g}, outside 0 to 1, so its outputs are being misread")
 
 
 def real(values: Array, tensor: Tensor) -> Array:

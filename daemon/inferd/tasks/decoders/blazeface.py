@@ -23,12 +23,13 @@ class BlazeFace(Decoder):
     recipe = PictureRecipe("letterbox", 0, 127.5, 127.5)
     classes = 1
     keypoints = ("right_eye", "left_eye", "nose", "mouth", "right_ear", "left_ear")
-    prunes = True
+    prunes = logits = True
 
     def __init__(self, canvas: Canvas, outputs: Sequence[Tensor], rows: int, parts: Sequence[int]) -> None:
         self._canvas, self._outputs = canvas, outputs
         shapes = [core_shape(tensor) for tensor in outputs]
         self._logits = [shapes.index((part,)) for part in parts]
+        self.scores = [outputs[place] for place in self._logits]
         self._boxes = [shapes.index((part, _FIELDS)) for part in parts]
         grids = [((np.indices((side, side)).T + 0.5) / side, each) for side, each in _GRIDS[rows]]
         centers = [grid.reshape(-1, 2).repeat(each, axis=0) for grid, each in grids]

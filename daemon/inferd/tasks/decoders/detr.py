@@ -10,15 +10,14 @@ from inferd.formats.labels import MAX_CLASSES
 from inferd.inputs import Array
 from inferd.tasks.base import ModelContext
 from inferd.tasks.classify import sigmoid, softmax
-from inferd.tasks.decoders.base import Clue, Decoder, Found, belied, best_of, check_scores, corners_of, real
+from inferd.tasks.decoders.base import Belied, Clue, Decoder, Found, best_of, check_scores, corners_of, real
 from inferd.tasks.decoders.yolo import COCO_CLASSES, is_rt_detr
 from inferd.tasks.picture_task import Canvas
-from inferd.tasks.recipes import IMAGENET, PictureRecipe
+from inferd.tasks.recipes import IMAGENET, UNIT, PictureRecipe
 from inferd.tasks.selection import Selection, is_allowed
 
 PROCESSED_NAMES = ("labels", "boxes", "scores")
 RAW_NAMES = ({"logits", "pred_boxes"}, {"pred_logits", "pred_boxes"})
-_UNIT = PictureRecipe(mean=0, std=255)
 _MOST_QUERIES = 1000
 
 
@@ -30,13 +29,17 @@ def _chosen(numbers: Array, scores: Array, boxes: Array, selection: Selection, t
     return best_of([(*each, None) for each in answers if is_allowed(each[0], selection[4])], selection, tuned)
 
 
+def _range_of(model: ModelContext) -> PictureRecipe:
+    """DEIMv2 from size S up has a vision transformer for its backbone, which keeps the range of its own training."""
+    return IMAGENET if model.file.patches else UNIT
+
+
 class Processed(Decoder):
     """RT-DETR, D-FINE and DEIM as their makers export them. A second input is the size to scale the boxes to."""
 
-    recipe = _UNIT
-
     def __init__(self, model: ModelContext, canvas: Canvas, places: Sequence[int]) -> None:
         self._outputs, self._places = model.outputs, places
+        self.recipe, self.scores = _range_of(model), [model.outputs[places[2]]]
         self._side = max(canvas[:2])  # exports differ on whether the width comes first, which a square makes moot
         self.fixed_inputs = (np.full((1, 2), self._side, model.inputs[1].dtype),)
 
@@ -58,9 +61,10 @@ class _Queries(Decoder):
     """Logits [1, queries, classes], and centres and sizes in fractions [1, queries, 4]."""
 
     classes: int
+    logits = True
 
     def __init__(self, model: ModelContext, boxes: int) -> None:
-        self._outputs, self._boxes = model.outputs, boxes
+        self._outputs, self._boxes, self.scores = model.outputs, boxes, [model.outputs[boxes - 1]]
         self.classes = model.outputs[boxes - 1].shape[2]
         self.fixed_inputs = tuple(np.ones(mask.shape, mask.dtype) for mask in model.inputs[1:])
 
@@ -81,7 +85,7 @@ class _Queries(Decoder):
         return Clue.SHAPES if names in RAW_NAMES else Clue.NONE
 
     def _scores(self, logits: Array) -> Array:
-        return sigmoid(logits)
+        return sigmoid(logits[:, : self.classes])
 
     def _read(self, outputs: Sequence[Array]) -> tuple[Array, Array]:
         logits, boxes = (real(outputs[at][0], self._outputs[at]) for at in (self._boxes - 1, self._boxes))
@@ -94,9 +98,9 @@ class _Queries(Decoder):
     def verified(self, outputs: Sequence[Array]) -> Decoder:
         logits, boxes = self._read(outputs)
         if boxes.min() < -1 or boxes.max() > 2:
-            raise belied("the model's boxes are not fractions of the picture, as a DETR's are")
+            raise Belied("the model's boxes are not fractions of the picture, as a DETR's are")
         if logits.any() and np.mean(self._scores(logits).max(axis=1) >= 0.5) > 0.5:
-            raise belied("read this way, most queries find something in a blank picture")
+            raise Belied("read this way, most queries find something in a blank picture")
         return self
 
 
@@ -137,14 +141,27 @@ class RfDetr(_Queries):
 
     recipe = IMAGENET
 
+    def __init__(self, model: ModelContext, boxes: int) -> None:
+        super().__init__(model, boxes)
+        if notes := model.file.rf_detr:
+            if max(notes.class_id_to_name, default=-1) == self.classes - 2 >= 0:  # the last logit is a spare
+                self.classes -= 1
+            if notes.means and notes.stds:
+                mean, std = (tuple(255 * value for value in values) for values in (notes.means, notes.stds))
+                self.recipe = PictureRecipe(mean=mean, std=std)
+
     def _clue(self, model: ModelContext, names: set[str]) -> Clue:
+        if model.file.rf_detr:
+            return Clue.METADATA
         return Clue.GRAPH if names == {"dets", "labels"} else super()._clue(model, names)
 
 
 class RtDetr(_Queries):
     """RT-DETR and D-FINE: a sigmoid for each class, and pictures from 0 to 1."""
 
-    recipe = _UNIT
+    def __init__(self, model: ModelContext, boxes: int) -> None:
+        super().__init__(model, boxes)
+        self.recipe = _range_of(model)
 
     def _clue(self, model: ModelContext, names: set[str]) -> Clue:
         usual = names in RAW_NAMES and self.classes == COCO_CLASSES  # the others number COCO's classes up to 91
@@ -154,10 +171,10 @@ class RtDetr(_Queries):
 class UltralyticsDetr(Decoder):
     """One table, of a centre and a size in fractions, and then a score for each class, or a score and a class."""
 
-    recipe = _UNIT
+    recipe = UNIT
 
     def __init__(self, model: ModelContext) -> None:
-        self._output = model.outputs[0]
+        self._output, self.tables = model.outputs[0], model.outputs
         self._names = len(model.file.ultralytics.get("names", ()))
         self._fields = self._output.shape[2]
         self._finished = self._fields == 6 and self._names != 2
@@ -183,6 +200,6 @@ class UltralyticsDetr(Decoder):
     def verified(self, outputs: Sequence[Array]) -> Decoder:
         table = real(outputs[0][0], self._output)
         if table[:, :4].max() > 2:
-            raise belied("the model's boxes are not fractions of the picture, as an RT-DETR's are")
+            raise Belied("the model's boxes are not fractions of the picture, as an RT-DETR's are")
         check_scores(table[:, 4])
         return self

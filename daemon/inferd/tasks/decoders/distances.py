@@ -9,20 +9,10 @@ from inferd.formats.description import Tensor
 from inferd.inputs import Array
 from inferd.tasks.base import ModelContext
 from inferd.tasks.classify import sigmoid, softmax
-from inferd.tasks.decoders.base import (
-    Clue,
-    Decoder,
-    Found,
-    check_scores,
-    logit_below,
-    reaching,
-    real,
-    span_of,
-    suppressed,
-)
+from inferd.tasks.decoders.base import Clue, Decoder, Found, check_scores, logit_below, reaching, real, suppressed
 from inferd.tasks.decoders.grids import USUAL_STRIDES, Grid, cell_count, is_trained, strides_for
 from inferd.tasks.decoders.yolo import COCO_CLASSES, YoloBase
-from inferd.tasks.picture_task import Canvas
+from inferd.tasks.picture_task import Canvas, span_of
 from inferd.tasks.recipes import IMAGENET, PictureRecipe
 from inferd.tasks.selection import Selection, label_count
 
@@ -39,13 +29,14 @@ class _Cells(NamedTuple):
 class _Distances(Decoder):
     classes: int
     fields: int
-    logits = False
     origin = 0.5  # where in its cell a distance starts
 
     def __init__(self, model: ModelContext, canvas: Canvas, strides: Sequence[int], levels: Sequence[_Cells]) -> None:
         self._outputs, self._grid, self._levels = model.outputs, Grid(canvas, strides), levels
         scores, distances = levels[0]
         self.classes = model.outputs[scores].shape[-1] - self.fields * (scores == distances)
+        self.tables = [model.outputs[scores]] if scores == distances else []
+        self.scores = [model.outputs[level.scores] for level in levels if level.scores != level.distances]
 
     def decode(self, outputs: Sequence[Array], selection: Selection, tuned: bool) -> Sequence[Found]:
         least = logit_below(selection[0]) if self.logits else selection[0]

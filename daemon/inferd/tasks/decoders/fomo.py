@@ -10,20 +10,20 @@ from inferd.tasks.base import ModelContext
 from inferd.tasks.classify import holds_probabilities
 from inferd.tasks.decoders.base import Clue, Decoder, Found, best_of, real
 from inferd.tasks.picture_task import Canvas
-from inferd.tasks.recipes import PictureRecipe
+from inferd.tasks.recipes import UNIT
 from inferd.tasks.selection import Selection, is_allowed
 
 _CELL = 8
 
 
 class Fomo(Decoder):
-    recipe = PictureRecipe(mean=0, std=255)
+    recipe = UNIT
     threshold = 0.4  # as on OpenMV's cameras: an object that straddles cells scores little in each
     background = True
 
     def __init__(self, model: ModelContext) -> None:
         self._output = model.outputs[0]
-        self.classes = self._output.shape[3]
+        self.classes, self.scores = self._output.shape[3], model.outputs
 
     @classmethod
     def match(cls, model: ModelContext, canvas: Canvas) -> Self | None:

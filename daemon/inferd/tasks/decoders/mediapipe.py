@@ -29,7 +29,7 @@ class MediaPipe(Decoder):
         self._anchors = np.array([[each.number(at, "f") for at in range(4)] for each in fixed.tables(0)], np.float32)
         self.classes, rows, fields = (decoding.number(at, "i") for at in range(3))
         self._scales = np.array([decoding.number(at, "f") for at in range(6, 10)], np.float32)
-        self._exponential, self._logits = decoding.number(10, "?"), decoding.number(11, "?")
+        self._exponential, self.logits = decoding.number(10, "?"), bool(decoding.number(11, "?"))
         self._outputs, shapes = model.outputs, [tensor.shape for tensor in model.outputs]
         if (
             sorted(shapes) != sorted([(1, rows, fields), (1, rows, self.classes)])
@@ -42,6 +42,7 @@ class MediaPipe(Decoder):
         if fields == self.classes:
             first, second = model.outputs
             self._boxes = int(second.metadata.name == "location" or first.role == "probabilities")
+        self.scores = [model.outputs[1 - self._boxes]]
         labels = find_labels(model)
         self.background = bool(labels and labels[0][0].names.get(0, "").casefold() == "background")
 
@@ -60,9 +61,9 @@ class MediaPipe(Decoder):
 
     def decode(self, outputs: Sequence[Array], selection: Selection, tuned: bool) -> Sequence[Found]:
         stored, tensor = outputs[1 - self._boxes][0], self._outputs[1 - self._boxes]
-        least = logit_below(selection[0]) if self._logits else selection[0]
+        least = logit_below(selection[0]) if self.logits else selection[0]
         rows = reaching(stored, tensor, least, self.background)
-        scores = sigmoid(real(stored[rows], tensor)) if self._logits else real(stored[rows], tensor)
+        scores = sigmoid(real(stored[rows], tensor)) if self.logits else real(stored[rows], tensor)
         scores[:, : self.background] = -np.inf
         fields = real(outputs[self._boxes][0, rows], self._outputs[self._boxes])[:, [1, 0, 3, 2]] / self._scales
         centers, sizes = self._anchors[rows, :2], self._anchors[rows, 2:]

@@ -24,7 +24,7 @@ class PostProcessed(Decoder):
 
     def __init__(self, model: ModelContext, places: Sequence[int]) -> None:
         self._tensors = [(place, model.outputs[place].quantization) for place in places]
-        self.classes = model.outputs[places[1]].classes
+        self.classes, self.scores = model.outputs[places[1]].classes, [model.outputs[places[2]]]
         # The Object Detection API's name for -1 to 1. Its 8-bit models are trained on the bytes, whatever their scale.
         if (model.inputs[0].name, model.inputs[0].dtype) == ("normalized_input_image_tensor", "float32"):
             self.recipe = PictureRecipe(mean=127.5, std=127.5)
@@ -63,7 +63,7 @@ class RawAnchors(Decoder):
     background = prunes = True
 
     def __init__(self, outputs: Sequence[Tensor]) -> None:
-        self._outputs, self.classes = outputs, outputs[0].shape[-1]
+        self._outputs, self.classes, self.scores = outputs, outputs[0].shape[-1], outputs[:1]
 
     @classmethod
     def match(cls, model: ModelContext, canvas: Canvas) -> Self | None:

@@ -7,11 +7,11 @@ import numpy as np
 
 from inferd.inputs import Array
 from inferd.tasks.base import ModelContext
-from inferd.tasks.decoders.base import Clue, Decoder, Found, belied
+from inferd.tasks.decoders.base import Belied, Clue, Decoder, Found
 from inferd.tasks.decoders.grids import sweeps
 from inferd.tasks.decoders.yolo_tables import USUAL_LENGTHS, BoxTable, RawTable, finished_table, raw_tables
 from inferd.tasks.picture_task import Canvas, core_shape
-from inferd.tasks.recipes import PictureRecipe
+from inferd.tasks.recipes import ULTRALYTICS
 from inferd.tasks.selection import Selection, label_count
 
 COCO_CLASSES = 80
@@ -19,11 +19,11 @@ _BLANK_SCORE = 0.05  # no class averages more on a blank picture
 
 
 class YoloBase(Decoder):
-    recipe = PictureRecipe("letterbox", 114, 0, 255)
+    recipe = ULTRALYTICS
 
     def __init__(self, table: BoxTable, clue: Clue) -> None:
         self._table, self.clue = table, clue
-        self.classes, self.scored = table.classes, (table.tensor,)
+        self.classes, self.tables = table.classes, (table.tensor,)
 
     def decode(self, outputs: Sequence[Array], selection: Selection, tuned: bool) -> Sequence[Found]:
         return self._table.in_fractions(self._table.select(outputs[0], selection, tuned))
@@ -70,12 +70,11 @@ class Yolo(YoloBase):
         if not (self._counted or self.objectness) and table.telling(output):
             fields = [table.field(output, 4 + number) for number in range(table.classes)]
             if any(sweeps(field, table.canvas.width) for field in fields):
-                raise belied("some of the model's class scores look like keypoints", "set `decoder: yolo_pose`")
+                raise Belied("some of the model's class scores look like keypoints")
             table.check(output)
             if odd := [number for number, field in enumerate(fields) if np.abs(field).mean() > _BLANK_SCORE]:
-                raise belied(
+                raise Belied(
                     f"class {odd[0]} scores all over a blank picture, so it may be an angle or an objectness",
-                    "set `decoder` to `yolo_obb`, `yolov5` or, if it is a class, `yolo`",
                 )
         return super().verified(outputs)
 

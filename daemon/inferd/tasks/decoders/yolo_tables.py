@@ -10,7 +10,7 @@ from inferd.formats.description import Tensor
 from inferd.formats.labels import MAX_CLASSES
 from inferd.inputs import Array
 from inferd.tasks.base import ModelContext
-from inferd.tasks.decoders.base import Clue, Found, belied, best_of, check_scores, real
+from inferd.tasks.decoders.base import Belied, Clue, Found, best_of, check_scores, real
 from inferd.tasks.decoders.grids import PIXELS_FROM, is_trained, strides_for, sweeps
 from inferd.tasks.picture_task import Canvas, core_shape, readable
 from inferd.tasks.selection import Selection, is_allowed
@@ -92,9 +92,9 @@ class RawTable(BoxTable):
         if self.telling(output):
             x, y, width = (self.field(output, place) for place in range(3))
             if not (sweeps(x, self.canvas.width) and sweeps(y, self.canvas.height)):
-                raise belied("the model's boxes are not placed on the picture, as a YOLO's are (a YOLOX's are not)")
+                raise Belied("the model's boxes are not placed on the picture, as a YOLO's are (a YOLOX's are not)")
             if sweeps(width, self.canvas.width) and np.corrcoef(x, width)[0, 1] > 0.9:
-                raise belied("the model gives corners, where a YOLO gives a centre and a size", "export it again")
+                raise Belied("the model gives corners, where a YOLO gives a centre and a size", "export it again")
         check_scores(real(np.array([scores.min(), scores.max()]), self.tensor))
 
 
@@ -146,7 +146,7 @@ class FinishedTable(BoxTable):
 
     def _check_class(self, number: float) -> None:
         if not -0.5 < number < MAX_CLASSES or abs(number - round(number)) > 0.13:
-            raise belied(f"a row of the model's output has {number:.3g} where an end-to-end YOLO has a class number")
+            raise Belied(f"a row of the model's output has {number:.3g} where an end-to-end YOLO has a class number")
 
 
 def finished_table(model: ModelContext, canvas: Canvas, tensor: Tensor) -> FinishedTable | None:

@@ -10,7 +10,7 @@ from inferd import _native
 from inferd.formats.description import Tensor
 from inferd.inputs import Array
 from inferd.tasks.base import ModelContext
-from inferd.tasks.decoders.base import Clue, Decoder, Found, belied, real
+from inferd.tasks.decoders.base import Belied, Clue, Decoder, Found, real
 from inferd.tasks.decoders.grids import PIXELS_FROM, sweeps
 from inferd.tasks.decoders.yolo import Yolo, YoloBase, YoloV5
 from inferd.tasks.decoders.yolo_tables import BoxTable, FinishedTable, RawTable, finished_table, raw_tables
@@ -90,7 +90,7 @@ class YoloPose(YoloBase):
             if not all(sweeps(table.field(outputs[0], at), table.canvas.width) for at in (-table.extra, -depth)):
                 if self._otherwise:
                     return self._otherwise.verified(outputs)
-                raise belied("the model's keypoints are not placed on the picture, as a YOLO's are")
+                raise Belied("the model's keypoints are not placed on the picture, as a YOLO's are")
         return super().verified(outputs)
 
 

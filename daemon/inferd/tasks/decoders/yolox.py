@@ -7,11 +7,11 @@ import numpy as np
 
 from inferd.inputs import Array
 from inferd.tasks.base import ModelContext
-from inferd.tasks.decoders.base import Clue, Decoder, Found, belied, check_scores, real, span_of, suppressed
+from inferd.tasks.decoders.base import Belied, Clue, Decoder, Found, check_scores, real, suppressed
 from inferd.tasks.decoders.grids import Grid, is_trained, strides_for, sweeps
 from inferd.tasks.decoders.yolo import COCO_CLASSES
 from inferd.tasks.decoders.yolo_tables import RawTable
-from inferd.tasks.picture_task import Canvas
+from inferd.tasks.picture_task import Canvas, span_of
 from inferd.tasks.recipes import PictureRecipe
 from inferd.tasks.selection import Selection, label_count
 
@@ -21,7 +21,7 @@ class YoloX(Decoder):
 
     def __init__(self, model: ModelContext, canvas: Canvas, strides: Sequence[int]) -> None:
         self._table = RawTable(model, canvas, model.outputs[0], False, True)
-        self.classes, self.scored = self._table.classes, model.outputs
+        self.classes, self.tables = self._table.classes, model.outputs
         operators = model.file.operator_names
         self._grid = None if "Exp" in operators else Grid(canvas, strides)  # an export may place the boxes itself
         if "task" in model.file.ultralytics or "Softmax" in operators:
@@ -53,14 +53,13 @@ class YoloX(Decoder):
             table.check(output)
             return self
         if (span := span_of(table.tensor)) and span[1] < 2:
-            raise belied(
+            raise Belied(
                 f"the model's output was quantised for {span[0]:.3g} to {span[1]:.3g}, which cuts off its boxes' sizes",
                 "quantise it again with a float output",
             )
         if table.telling(output) and _placed(table, output):
-            raise belied(
+            raise Belied(
                 "the model's boxes are placed on the picture already, which a YOLOX's are not",
-                "set `decoder` to `yolov5` if it has an objectness, as YOLOv6 does, or else to `yolo`",
             )
         check_scores(real(table.rows(output)[:, 4:], table.tensor))
         return self

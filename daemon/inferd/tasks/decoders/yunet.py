@@ -24,6 +24,7 @@ class YuNet(Decoder):
 
     def __init__(self, model: ModelContext, canvas: Canvas, places: Sequence[int]) -> None:
         self._outputs, self._grid, self._places = model.outputs, Grid(canvas, USUAL_STRIDES), places
+        self.scores = [tensor for tensor in model.outputs if tensor.shape[2] == 1]
 
     @classmethod
     def match(cls, model: ModelContext, canvas: Canvas) -> Self | None:
