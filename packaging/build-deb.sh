@@ -29,12 +29,16 @@ install -D -m 644 packaging/debian/inferd.yaml "$root/etc/inferd/inferd.yaml"
 install -D -m 644 systemd/inferd.service "$root/lib/systemd/system/inferd.service"
 install -D -m 644 systemd/60-inferd.rules "$root/lib/udev/rules.d/60-inferd.rules"
 install -D -m 644 systemd/inferd.sysusers "$root/usr/lib/sysusers.d/inferd.conf"
-install -m 644 LICENSE "$root/usr/share/doc/inferd/copyright"
-cp -r --no-preserve=mode README.md docs config "$root/usr/share/doc/inferd/"
+maintainer="${DEBFULLNAME:-The inferd maintainers} <${DEBEMAIL:-maintainers@inferd.invalid}>"
+"$root$home/bin/python" -IB packaging/documents.py copyright >"$root/usr/share/doc/inferd/copyright"
+"$root$home/bin/python" -IB packaging/documents.py changelog "$maintainer" "$(date -Ru)" >"$root/usr/share/doc/inferd/changelog"
+gzip -9n "$root/usr/share/doc/inferd/changelog"
+cp -r --no-preserve=mode README.md CHANGELOG.md docs config "$root/usr/share/doc/inferd/"
 
 architecture=$(dpkg --print-architecture)
 sed -e "s/@VERSION@/$version/" -e "s/@ARCHITECTURE@/$architecture/" -e "s/@SIZE@/$(du -sk "$root" | cut -f1)/" \
     -e "s/@PYTHON@/$python/" packaging/debian/control >"$root/DEBIAN/control"
+printf 'Maintainer: %s\n' "$maintainer" >>"$root/DEBIAN/control"
 echo /etc/inferd/inferd.yaml >"$root/DEBIAN/conffiles"
 install -m 755 packaging/debian/postinst packaging/debian/prerm packaging/debian/postrm "$root/DEBIAN/"
 mkdir -p dist

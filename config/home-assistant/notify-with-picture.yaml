@@ -11,7 +11,7 @@ blueprint:
       selector: {entity: {filter: {domain: event, integration: mqtt}}}
     picture:
       name: Picture
-      description: The same stream's evidence entity.
+      description: The same stream's notification entity.
       selector: {entity: {filter: {domain: image, integration: mqtt}}}
     notify:
       name: Notify action
@@ -22,13 +22,19 @@ blueprint:
       description: Only these, such as person. Leave it empty for all.
       default: []
       selector: {text: {multiple: true}}
+    folder:
+      name: Media folder
+      description: Home Assistant's local media folder. The last 100 pictures are kept there.
+      default: /media
+      selector: {text: {}}
 
-mode: parallel
-max: 25
+mode: queued
+max: 50
 
 variables:
   picture: !input picture
   labels: !input labels
+  folder: !input folder
 
 triggers:
   - {trigger: state, entity_id: !input event}
@@ -43,12 +49,27 @@ conditions:
   - "{{ not labels or trigger.to_state.attributes.label in labels }}"
 
 actions:
-  # A new object's picture may come a moment after its event. In a zone or at a line, it has usually come before.
-  - wait_template: "{{ as_timestamp(states(picture), 0) > as_timestamp(trigger.to_state.state) - 0.5 }}"
-    timeout: 3
+  - variables:
+      event: "{{ dict(trigger.to_state.attributes) }}"
+      file: "{{ picture | slugify }}-{{ (trigger.to_state.attributes.track or 0) % 100 }}.jpg"
+      saved: false
+  # The entity holds one picture, which another automation may change. So it is saved, and then checked.
+  - repeat:
+      while: "{{ event.get('evidence') and not saved and repeat.index <= 2 }}"
+      sequence:
+        - action: mqtt.publish
+          data: {topic: "{{ event.show_topic }}", payload: "{{ event.evidence }}", qos: 1}
+        - wait_template: "{{ is_state_attr(picture, 'evidence', event.evidence) }}"
+          timeout: 5
+        - if: "{{ wait.completed }}"
+          then:
+            - action: image.snapshot
+              target: {entity_id: !input picture}
+              data: {filename: "{{ folder }}/inferd/{{ file }}"}
+            - variables:
+                saved: "{{ is_state_attr(picture, 'evidence', event.evidence) }}"
   - action: !input notify
     data:
       title: "{{ trigger.to_state.name }}"
-      message: "{{ trigger.to_state.attributes.label }}: {{ trigger.to_state.attributes.event_type }}"
-      data:
-        image: "{{ state_attr(picture, 'entity_picture') }}"
+      message: "{{ event.label }}: {{ event.event_type }}"
+      data: "{{ {'image': '/media/local/inferd/' ~ file} if saved else {} }}"

@@ -12,6 +12,7 @@ from typing import Any
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 
 Colour = tuple[int, int, int]
+_LEAST_QUALITY, _SMALLEST_SIDE = 70, 32
 _SHADES = ((0.62, 1.0), (1.0, 0.78), (0.3, 1.0))  # saturation and value
 Point = tuple[float, float]
 Rectangle = tuple[float, float, float, float]
@@ -232,3 +233,17 @@ class _Sheet:
 
 def _overlap(one: Rectangle, other: Rectangle) -> bool:
     return one[0] < other[2] and other[0] < one[2] and one[1] < other[3] and other[1] < one[3]
+
+
+def jpeg_within(image: Image.Image, most_bytes: int | None = None, quality: int = 85) -> bytes:
+    """To fit, it gives up some quality first, and then pixels."""
+    scaled = image
+    while True:
+        scaled.save(file := io.BytesIO(), "JPEG", quality=quality)
+        if most_bytes is None or file.tell() <= most_bytes or max(scaled.size) <= _SMALLEST_SIDE:
+            return file.getvalue()
+        if quality > _LEAST_QUALITY:
+            quality = _LEAST_QUALITY
+        else:
+            scale = 0.95 * math.sqrt(most_bytes / file.tell())
+            scaled = image.resize((math.ceil(scaled.width * scale), math.ceil(scaled.height * scale)))

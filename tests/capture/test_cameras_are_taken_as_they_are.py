@@ -6,6 +6,7 @@ import socketserver
 import threading
 import time
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
@@ -124,15 +125,18 @@ def test_an_rtsp_login_that_ffmpeg_cannot_give_is_named():
 
 
 def check_certificates(url, folder, own):
-    unverified, verified = Watcher(url), Watcher(url, ca_file=own)
-    assert "certificate that was refused" in Watcher(url, ca_file=certificate(folder, "other")[0]).problem()
+    first, verified = Watcher(url), Watcher(url, ca_file=own)
+    other = certificate(folder, "other")[0]
+    assert "certificate that was refused" in Watcher(url, ca_file=other).problem()
     assert "No such file" in Watcher(url, ca_file=str(folder / "absent.pem")).problem()
-    assert unverified.lumas() and verified.lumas()
-    until(lambda: unverified.notices is not None and verified.notices is not None)
-    assert "Add `ca_file`" in unverified.notices[0] and verified.notices == ()
+    assert first.lumas() and verified.lumas() and first.trusted == Path(own).read_text()
+    assert Watcher(url, known=first.trusted).lumas()
+    for known in (Path(other).read_text(), "system"):
+        assert "If you changed it, delete" in Watcher(url, known=known).problem()
+    assert Watcher(url, known="system", verify=False).lumas()
 
 
-def test_https_is_verified_with_ca_file_and_noticed_without(tmp_path):
+def test_https_is_verified_with_ca_file_and_pinned_without(tmp_path):
     own = certificate(tmp_path, "own")
     with web_camera(lambda _: still(grey(99)), own) as url:
         check_certificates(url, tmp_path, own[0])
@@ -144,7 +148,8 @@ def test_https_is_verified_with_ca_file_and_noticed_without(tmp_path):
         web_camera(lambda _: still(grey(99))) as plain,
         web_camera(lambda _: (302, [("Location", plain)], []), own) as url,
     ):
-        assert "not https://" in Watcher(url, ca_file=own[0]).problem() and Watcher(url).lumas()
+        assert "not https://" in Watcher(url, ca_file=own[0]).problem()
+        assert "not https://" in Watcher(url).problem() and Watcher(url, verify=False).lumas()
 
 
 @pytest.fixture
@@ -152,7 +157,7 @@ def film(tmp_path):
     return clip(tmp_path / "film.mp4", [CORNER] * 40, g="5", bf="0")
 
 
-def test_rtsps_is_verified_with_ca_file_and_noticed_without(tmp_path, film):
+def test_rtsps_is_verified_with_ca_file_and_pinned_without(tmp_path, film):
     own, port = certificate(tmp_path, "own"), free_port()
     tls = {"rtspEncryption": "optional", "rtspsAddress": f"127.0.0.1:{port}"}
     with RtspServer(tmp_path, **tls, rtspServerCert=own[0], rtspServerKey=own[1]) as server:

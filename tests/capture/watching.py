@@ -14,7 +14,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from inferd.capture.messages import Delivered, Play, Playing, Stopped, Want
+from inferd.capture.messages import Delivered, Play, Playing, Stopped, Trusted, Want
 from inferd.capture.player import Player
 from inferd.inputs.frame_memory import frame_planes
 from inferd.manifest.streams import SourceSpec
@@ -22,10 +22,11 @@ from tests.support.waiting import until
 
 
 class Watcher:
-    def __init__(self, url, fps=50, motion=False, **keys):
+    def __init__(self, url, fps=50, motion=False, known=None, **keys):
+        self.trusted = None
         self.frames, self.gated, self.notices, self.stopped = [], 0, None, None
         self._want, self._answered = Want(1, 0, fps, motion, False), threading.Semaphore(1)
-        self.player = Player(Play(SourceSpec(url=str(url), **keys), 50), self._hear)
+        self.player = Player(Play(SourceSpec(url=str(url), **keys), 50, known=known), self._hear)
         threading.Thread(target=self._pull, daemon=True).start()
 
     def _pull(self):
@@ -35,6 +36,8 @@ class Watcher:
     def _hear(self, answer):
         if isinstance(answer, Playing):
             self.notices = answer.notices
+        elif isinstance(answer, Trusted):
+            self.trusted = answer.known
         elif isinstance(answer, Stopped):
             self.stopped = answer
         elif isinstance(answer, Delivered):
@@ -54,11 +57,12 @@ class Watcher:
         return self.stopped and self.stopped.problem
 
 
-def certificate(folder, name, host="127.0.0.1"):
+def certificate(folder, name, host="127.0.0.1", days_ago=0):
     """A self-signed one, as cameras have. Gives its file and its key's."""
     key, subject = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string(f"CN={name}")
     named = x509.IPAddress(ipaddress.ip_address(host)) if host[0].isdigit() else x509.DNSName(host)
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(1)
+    now -= days_ago * day
     builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
     signed = builder.add_extension(x509.SubjectAlternativeName([named]), False).sign(key, hashes.SHA256())
     pem = serialization.Encoding.PEM
@@ -69,7 +73,7 @@ def certificate(folder, name, host="127.0.0.1"):
 
 
 @contextlib.contextmanager
-def web_camera(answer, tls=None):
+def web_camera(answer, tls=None, port=0):
     """`answer(request)` gives the status, the headers and the body's pieces. Gives the URL."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -86,7 +90,7 @@ def web_camera(answer, tls=None):
         def log_message(self, *_):
             pass
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with http.server.ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
         if tls:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(*tls)

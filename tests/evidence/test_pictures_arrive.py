@@ -110,3 +110,13 @@ def test_pictures_that_the_acl_refuses_wait_and_others_pass_them(serve, models, 
         assert [bus.wait(f"{node.root}/streams/gate/evidence/id{n}").payload for n in range(3)] == [b"0", b"1", b"2"]
         node.info(lambda info: not info["problems"])
         node.stop()
+
+
+def test_home_assistant_is_shown_the_picture_of_the_event_that_it_names(serve, models):
+    node = serve(models, streams={"door": DOOR}, home_assistant={"discovery": True})
+    first = picture_of(node, event := visit(node)).tobytes()
+    film(node.bus, "door", person(0.6), lambda: len(Topics(node, "door").events) > 2)
+    shown = f"{node.root}/streams/door/shown"
+    node.bus.publish(f"{node.root}/streams/door/show", event["evidence"], 1)
+    node.bus.latest(shown, lambda fields: fields["evidence"] == event["evidence"])
+    assert Image.open(io.BytesIO(node.bus.wait(f"{shown}/picture").payload)).tobytes() == first

@@ -25,7 +25,12 @@ class HomeAssistant:
         folder.mkdir()
         shutil.copytree(ROOT / "config/home-assistant", folder / "blueprints/automation/inferd")
         occupancy, each = map(yaml.safe_load, examples("home-assistant.md", "yaml")[1:3])
-        inputs = {"event": "event.porch_door_event", "picture": "image.porch_door_evidence", "notify": "notify.phone"}
+        inputs = {
+            "event": "event.porch_door_event",
+            "picture": "image.porch_door_notification",
+            "notify": "notify.phone",
+        }
+        inputs["folder"] = str(folder / "media")
         automations = [
             occupancy | {"alias": "documented", "actions": []},  # there is no light here to turn on
             each | {"alias": "each", "actions": []},
@@ -119,9 +124,12 @@ def test_five_people_fire_five_times_and_the_switch_turns_the_stream_off(home, s
         print(home.fired(), home.seen["notified"], home.seen["states"])
         assert home.fired() == {"each": 5, "blueprint": 5}
         assert home.shows({"door gate in": "5", "door gate person in": "5", "door gate out": "0"})
-        assert all(
-            "/api/image_proxy/image.porch_door_evidence" in one["data"]["image"] for one in home.seen["notified"]
-        )
+        events = [json.loads(each.payload) for each in node.bus.messages[f"{node.root}/streams/door/events"]]
+        entered = [event for event in events if event["event"] == "enter"]
+        for event, notified in zip(entered, home.seen["notified"], strict=True):
+            saved = home.folder / notified["data"]["image"].replace("/media/local", "media")
+            own = node.bus.messages[f"{node.root}/streams/door/evidence/{event['evidence']}"]
+            assert saved.read_bytes() in [message.payload for message in own]
 
         home.call("switch", "turn_off", entity_id="switch.porch_door")
         home.until(lambda states: states["door"] == "off" and not camera.viewers)

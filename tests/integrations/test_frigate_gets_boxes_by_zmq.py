@@ -151,3 +151,18 @@ def test_any_header_gives_a_job_of_the_right_size_or_a_refusal(shape, dtype, siz
         header = frigate_protocol.read_header(json.dumps({"shape": shape, "dtype": dtype}).encode())
         frigate_protocol.job_of(header, bytes(size), model)
         assert np.zeros(shape, dtype).nbytes == size and 3 in shape
+
+
+def test_a_node_that_frigate_has_used_says_when_it_has_not_come_back(serve, models):
+    endpoint = f"tcp://127.0.0.1:{free_port()}"
+    node = serve(models, frigate={"listen": endpoint, "model": "objects"})
+    with frigate(endpoint) as socket:
+        detect(socket, scene())
+    node.stop()
+    with frigate(endpoint) as given_up:
+        given_up.send_multipart([HELLO])
+        node.start()
+        assert problem(node, "restart Frigate")["health"] == "degraded"
+    with frigate(endpoint) as socket:
+        detect(socket, scene())
+    node.info(lambda info: (info["health"], info["problems"]) == ("ok", []))

@@ -52,3 +52,12 @@ def test_a_member_takes_only_the_models_it_can_serve_and_no_sessions(serve, add,
         assert other.reload(models=add)
         until(lambda: members(bus, "add") == {able.name, other.name})
         assert [able.stop(), other.stop()] == [0, 0]
+
+
+def test_a_request_without_an_id_is_dealt_once_on_a_broker_that_follows_the_standard(serve, bus, add):
+    node = serve(add, node={"pools": ["vision"]})
+    bus.wait(f"{node.root}/streams/_probe/parent/child")
+    since = node.metrics()["uptime_s"]
+    node.metrics(lambda metrics: metrics["uptime_s"] > since + 1.5)  # it has judged the echoes
+    bus.publish(f"{POOL}/infer/add", [[0] * 4])
+    assert members(bus, "add", 1) and len(bus.messages[f"{POOL}/result/add"]) == 1

@@ -67,7 +67,7 @@ def test_requests_whose_replies_the_acl_refuses_wait_until_it_is_mended(serve, a
     acl = tmp_path / "acl"
     acl.write_text("topic readwrite #\ntopic deny inferd/nodes/+/result/add/#\ntopic deny secret/#\n")
     with Broker(tmp_path, f"acl_file {acl}") as broker, Bus(broker) as bus:
-        node = serve(add | {"other": add["add"]}, broker=broker, bus=bus)
+        node = serve(add | {"other": add["add"]}, broker=broker, bus=bus, mqtt={"reply_topics": ["secret/#"]})
         assert "response topic" in node.ask("other", [[0] * 4], 1, ResponseTopic="secret/a")["error"]
         assert problem(node, "refuses this node the response topic")["health"] == "ok"
         topics = [node.send("add", [[0] * 4], 1) for _ in range(50)]

@@ -54,6 +54,14 @@ systemctl reload inferd
 eventually answers 2.0
 [ "$(show MainPID)" = "$pid" ]
 
+: A reload after a secret has changed restarts it, since systemd copies them only then.
+echo new >/etc/inferd/secrets/token
+systemctl reload inferd || true
+renewed() { [ "$(show MainPID)" != "$pid" ] && [ "$(show ActiveState)" = active ]; }
+eventually renewed
+eventually answers 2.0
+pid=$(show MainPID)
+
 : The watchdog restarts a stopped daemon.
 kill -STOP "$pid"
 eventually restarted

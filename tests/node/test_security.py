@@ -87,7 +87,7 @@ def test_the_shipped_acl_is_enough_and_no_more(serve, add, tmp_path):
     settings = f"password_file {tmp_path}/users\nacl_file {ROOT}/config/mosquitto/inferd.acl\nlog_type subscribe"
     login = lambda client: client.username_pw_set("app", "app s3cret")  # noqa: E731
     with Broker(tmp_path, settings, anonymous=False) as broker, Bus(broker, ["#"], client_id="c", prepare=login) as bus:
-        mqtt = {"username": "porch", "password_file": tmp_path / "password"}
+        mqtt = {"username": "porch", "password_file": tmp_path / "password", "reply_topics": ["#"]}
         daemon = serve(add, False, broker, bus, node={"name": "porch", "pools": ["vision"]}, mqtt=mqtt)
         until(lambda: "Not authorized" in daemon.log, what=lambda: daemon.log)
         (tmp_path / "password").write_bytes(b"\xef\xbb\xbfporch s3cret\r\n")
@@ -128,14 +128,14 @@ def test_a_forbidden_response_topic_is_refused_on_the_usual_one(serve, add):
     ids=lambda topic: topic[:30],
 )
 def test_these_are_never_response_topics(topic):
-    assert reply_topic_fault(topic, "a/b", None)
+    assert reply_topic_fault(topic, "a/b", ("#",))
 
 
 @pytest.mark.parametrize(
     "topic", ["a/b/nodes/n/result/m/1", "a/b/pools/p/result/m", "a/b/clients/c/inbox", "a/bc/nodes/n/info"]
 )
 def test_these_are_response_topics(topic):
-    assert reply_topic_fault(topic, "a/b", None) is None
+    assert reply_topic_fault(topic, "a/b", ("#",)) is None
 
 
 def test_filters_match_as_paho_has_it():
@@ -157,3 +157,12 @@ def test_no_request_can_name_a_file_or_url(serve, tmp_path):
     frame = {"path": path, "offset": 0, "width": 8, "height": 8}
     for request in (path, {"image": path}, {"image": f"file://{path}"}, {"file": path}, frame, {"image": frame}):
         assert daemon.ask("c", request)["status"] == "bad_request"
+
+
+def test_by_default_a_requester_cannot_make_the_node_publish_outside_replies(serve, broker, add):
+    node = serve(add)
+    refused = node.ask("add", [0] * 4, ResponseTopic="gate/open")
+    assert refused["status"] == "bad_request" and "replies/#" in refused["error"]
+    with Bus(broker, ["replies/#"]) as requester:
+        node.send("add", [0] * 4, ResponseTopic="replies/mine")
+        assert requester.latest("replies/mine")["status"] == "ok"

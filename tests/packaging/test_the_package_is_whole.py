@@ -1,6 +1,7 @@
 import hashlib
 import os
 import subprocess
+import sys
 import tomllib
 
 import pytest
@@ -46,3 +47,12 @@ def test_set_up_asks_for_sudo_only_to_install_what_is_missing(tmp_path, user, pa
     command = ["sh", ROOT / "make" / "apt-install.sh", *packages.split()]
     path = f"{tmp_path}:{os.environ['PATH']}"
     assert subprocess.check_output(command, env={"PATH": path}, text=True).splitlines() == calls
+
+
+def test_the_packages_copyright_lists_what_it_bundles_and_its_changelog_is_debians(tmp_path):
+    script = [sys.executable, ROOT / "packaging/documents.py"]
+    listed = subprocess.check_output([*script, "copyright"], text=True)
+    assert "libx264: GPL-2.0-or-later" in listed and "\nnumpy " in listed and "==== onnxruntime: " in listed
+    log = subprocess.check_output([*script, "changelog", "A b <a@b.invalid>", "Sat, 02 Jan 2027 10:00:00 +0000"])
+    parsed = subprocess.run(["dpkg-parsechangelog", "-l-", "-SVersion"], input=log, capture_output=True, check=True)
+    assert (parsed.stdout.decode().strip(), parsed.stderr) == (inferd.__version__, b"")

@@ -43,7 +43,7 @@ def soak_reloads(folder, requests, reloads, picture_model=None):
             ledger.run(requests // reloads - 50)
             assert ledger.run(50) and daemon.reload(models=models)
             for topic in [f"{daemon.root}/infer/picture/unheard"] * 4:
-                ledger.publish(topic, tflite.picture(size=(1280, 720)), ResponseTopic="nobody")
+                ledger.publish(topic, tflite.picture(size=(1280, 720)), ResponseTopic="replies/nobody")
             if number in (warm_up, warm_up + reloads):
                 ledger.run(100)
                 ledger.settle()

@@ -5,6 +5,7 @@ import select
 import socket
 from functools import partial
 from http.client import HTTPResponse
+from pathlib import Path
 
 import pytest
 
@@ -222,3 +223,18 @@ def test_a_port_in_use_is_reported_while_mqtt_serves_and_is_taken_once_free(serv
     node.reload()
     node.info(lambda info: not info["problems"])
     assert served.post("/infer/adder", FOUR).status_code == 200
+
+
+def test_a_reload_ends_the_old_token_whatever_else_becomes_of_it(serve, add, tmp_path):
+    site = Site(tmp_path, "old")
+    node, file = serve(add, http=site.section), Path(site.section["token_file"])
+
+    def admitted():
+        asked = {token: site.get("/metrics", headers={"Authorization": f"Bearer {token}"}) for token in ("old", "new")}
+        return [token for token, answer in asked.items() if answer.status_code == 200]
+
+    file.write_text("new")
+    assert admitted() == ["old"] and not node.reload(nonsense=1) and admitted() == ["new"]
+    file.unlink()
+    assert not node.reload() and admitted() == []
+    assert "every client is refused" in str(node.info(lambda info: info["health"] == "degraded")["problems"])

@@ -13,6 +13,7 @@ from inferd.capture.messages import (
     BoxesDescribed,
     CaptureAnswer,
     CaptureCommand,
+    Confine,
     Delivered,
     DescribeBoxes,
     Draw,
@@ -26,13 +27,13 @@ from inferd.capture.messages import (
 from inferd.capture.scene import Scene
 from inferd.errors import InferenceError
 from inferd.ipc.child import settle
+from inferd.ipc.confinement import confine
 from inferd.ipc.parent import ParentSocket
+from inferd.util.memory_file import borrow_through
 
 if TYPE_CHECKING:
     from inferd.capture.player import Player
     from inferd.capture.stills import PictureGate
-
-_QUALITY = 85
 
 
 class _Capture:
@@ -52,7 +53,11 @@ class _Capture:
             self._daemon.send(answer, body)
 
     def _obey(self, command: CaptureCommand, body: bytes) -> None:
-        if isinstance(command, Play) and command.sound_rate_hz:
+        if isinstance(command, Confine):
+            if not command.rules.writable:  # it has no frames of its own
+                borrow_through(socket.socket(fileno=int(sys.argv[2])))
+            confine(command.rules)  # the workers say what the machine lacks
+        elif isinstance(command, Play) and command.sound_rate_hz:
             from inferd.capture.listener import Listener
 
             Listener(command, command.sound_rate_hz, self._send)
@@ -83,11 +88,12 @@ class _Capture:
 
 
 def _drawn(command: Draw, body: bytes) -> bytes:
-    from inferd.capture.stills import annotated_jpeg
+    from inferd.capture.stills import scaled
+    from inferd.drawing import jpeg_within
 
     try:
-        picture = command.frame or body
-        return annotated_jpeg(picture, command.result, command.longest_side, _QUALITY, command.zones, command.crop)
+        image = scaled(command.frame or body, command.result, command.longest_side, command.zones, command.crop)
+        return jpeg_within(image, command.most_bytes)
     except InferenceError:
         return b""
 

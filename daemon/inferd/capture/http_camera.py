@@ -16,7 +16,7 @@ import httpx2
 
 from inferd.capture import access
 from inferd.capture.errors import CHECK_LOGIN, CHECK_PATH, CHECK_REACH, SourceError, explained
-from inferd.manifest.streams import SourceSpec
+from inferd.capture.trust import Trust
 from inferd.util.http import HEADERS, require_https, system_error
 
 _START = b"\xff\xd8\xff"
@@ -81,7 +81,8 @@ class _Login(httpx2.Auth):
 
 
 class HttpCamera:
-    def __init__(self, source: SourceSpec, timeout_s: float) -> None:
+    def __init__(self, trust: Trust, timeout_s: float) -> None:
+        self._trust, source = trust, trust.source
         self.codec: str | None = None  # FFmpeg's name for its pictures
         self.polled = False
         self._url, parts = access.without_login(source.url), urlsplit(access.login_url(source))
@@ -92,10 +93,10 @@ class HttpCamera:
         self._client = httpx2.Client(
             auth=None if parts.username is None else _Login(unquote(parts.username), unquote(parts.password or "")),
             headers=httpx2.Headers(headers, encoding="utf-8"),
-            verify=access.tls_context(source),
+            verify=trust.context(),
             timeout=timeout_s,
             follow_redirects=True,
-            event_hooks={"request": [require_https] if source.ca_file else []},
+            event_hooks={"request": [require_https] if trust.checked else []},
             trust_env=False,
         )
         self._opened: tuple[httpx2.Response, Iterator[bytes]] | None = None  # an answer, and its body
@@ -174,7 +175,7 @@ class HttpCamera:
                 raise SourceError("has a URL that HTTP does not allow. Percent-encode what is unusual in it.") from None
             except httpx2.HTTPError as error:
                 if isinstance(cause := system_error(error), ssl.SSLCertVerificationError):
-                    raise access.refused_certificate(cause) from None
+                    raise self._trust.refusal(cause) from None
                 raise cause or SourceError(f"{doing} in the middle of an answer. {CHECK_REACH}.") from None
 
 

@@ -48,7 +48,7 @@ class Listener:
 
     def _listen(self) -> None:
         with self._playback.reporting():
-            container, silence = open_sound(self._source), Streak()
+            container, silence = open_sound(self._source, self._playback.trust()), Streak()
             packets = container.demux(container.streams.audio[0])
             if source_kind(self._source.url) != "alsa" and is_recording(self._source, container):
                 packets = in_real_time(packets, 0.0)

@@ -5,13 +5,21 @@ answered, and the other is named in a `Want` once the stream is ready for more. 
 so a `Draw` is done before a later `Want` can overwrite its buffer.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from inferd.capture.watched import Watched
 from inferd.core.appearance import Appearance, Motion
 from inferd.core.jobs import Box, Frame
+from inferd.ipc.confinement import Confinement
 from inferd.ipc.messages import IpcMessage
 from inferd.manifest.streams import SourceSpec
+
+
+class Confine(IpcMessage, tag=8):
+    """Always the first."""
+
+    rules: Confinement
 
 
 class Play(IpcMessage, tag=1):
@@ -20,6 +28,8 @@ class Play(IpcMessage, tag=1):
     source: SourceSpec
     max_megapixels: float
     sound_rate_hz: int | None = None  # play its sound at this rate, rather than its pictures
+    known: str | None = None  # as its last `Trusted` had it
+    pin_file: str = ""  # where the daemon keeps that
 
 
 class Want(IpcMessage, tag=2):
@@ -52,9 +62,10 @@ class Draw(IpcMessage, tag=5):
     ticket: int
     frame: Frame | None
     result: dict[str, Any]
-    zones: dict[str, tuple[tuple[float, float], ...]]
+    zones: Mapping[str, tuple[tuple[float, float], ...]]
     longest_side: int
     crop: Box | None = None  # of a picture on which nothing is drawn
+    most_bytes: int | None = None  # of the JPEG
 
 
 class SurveyScene(IpcMessage, tag=6):
@@ -109,9 +120,15 @@ class Heard(IpcMessage, tag=20):
     """The body is the source's next sound, as 16-bit mono PCM."""
 
 
+class Trusted(IpcMessage, tag=21):
+    """What an encrypted camera without `ca_file` must show from now on."""
+
+    known: str  # "system", or its own certificate as PEM
+
+
 class Stopped(IpcMessage, tag=15):
     problem: str | None  # None at the end of a file
 
 
-CaptureCommand = Play | Want | Look | Forget | Draw | SurveyScene | DescribeBoxes
-CaptureAnswer = Delivered | SceneSurveyed | BoxesDescribed | Drawn | Heard | Playing | Stopped
+CaptureCommand = Confine | Play | Want | Look | Forget | Draw | SurveyScene | DescribeBoxes
+CaptureAnswer = Delivered | SceneSurveyed | BoxesDescribed | Drawn | Heard | Playing | Trusted | Stopped

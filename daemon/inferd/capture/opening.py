@@ -1,6 +1,7 @@
 """Opening a source with FFmpeg, for its pictures or for its sound."""
 
 import contextlib
+import errno
 import os
 import time
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,7 @@ from av.container import InputContainer
 
 from inferd.capture import access
 from inferd.capture.errors import SourceError, check_size, explained
+from inferd.capture.trust import Trust
 from inferd.manifest.streams import SourceSpec, source_kind
 
 P = TypeVar("P", bound="av.Packet[Any]")
@@ -34,10 +36,10 @@ def pixel_bound(max_megapixels: float) -> dict[str, str]:
     return {"max_pixels": str(min(int(max_megapixels * 1e6) + (1 << 20), 2**31 - 1))}
 
 
-def open_video(source: SourceSpec, max_megapixels: float) -> InputContainer:
+def open_video(source: SourceSpec, max_megapixels: float, trust: Trust | None = None) -> InputContainer:
     if source_kind(source.url) == "alsa":
         raise SourceError("is a microphone, but the model takes pictures. Name a model of sound.")
-    container = _open(source, "video", pixel_bound(max_megapixels))
+    container = _open(source, "video", pixel_bound(max_megapixels), trust)
     if not container.streams.video or container.streams.video[0].codec_context is None:
         raise SourceError("has no video that can be decoded. Use H.264, H.265 or MJPEG.")
     decoder = container.streams.video[0].codec_context
@@ -45,31 +47,34 @@ def open_video(source: SourceSpec, max_megapixels: float) -> InputContainer:
     return container
 
 
-def open_sound(source: SourceSpec) -> InputContainer:
-    container = _open_microphone(source) if source_kind(source.url) == "alsa" else _open(source, "audio", {})
+def open_sound(source: SourceSpec, trust: Trust | None = None) -> InputContainer:
+    container = _open_microphone(source) if source_kind(source.url) == "alsa" else _open(source, "audio", {}, trust)
     if not container.streams.audio or container.streams.audio[0].codec_context is None:
         raise SourceError("has no sound that can be decoded. Turn on the camera's audio, or name another source.")
     return container
 
 
-def _open(source: SourceSpec, media: Literal["video", "audio"], options: dict[str, str]) -> InputContainer:
+def _open(
+    source: SourceSpec, media: Literal["video", "audio"], options: dict[str, str], trust: Trust | None
+) -> InputContainer:
     kind = source_kind(source.url)
     with explained("cannot be opened"):
         if kind == "url":
-            return _open_url(source, options | _LIVE | {"allowed_media_types": media})
+            assert trust is not None
+            return _open_url(trust, options | _LIVE | {"allowed_media_types": media})
         # A picture's name is no pattern, even with a % in it.
         options = options | {"pattern_type": "none"} | source.options
         return av.open(source.url, "r", "v4l2" if kind == "device" else None, options, metadata_errors="replace")
 
 
-def _open_url(source: SourceSpec, options: dict[str, str]) -> InputContainer:
+def _open_url(trust: Trust, given: dict[str, str]) -> InputContainer:
+    source = trust.source
     url, is_rtsp = access.login_url(source), source.url.lower().startswith("rtsp")
-    options = options | (_UDP_BUFFER if is_rtsp else {}) | {"tls_verify": "0"} | source.options
-    if source.ca_file is not None:
-        access.tls_context(source)  # names a file that cannot be read
-        if is_rtsp and av.library_versions["libavformat"][0] < _FIRST_RTSP_TO_VERIFY:
-            raise SourceError("cannot be verified by an FFmpeg older than 8. Run: pip install --upgrade av")
-        options |= {"tls_verify": "1", "ca_file": source.ca_file}
+    if trust.checked and is_rtsp and av.library_versions["libavformat"][0] < _FIRST_RTSP_TO_VERIFY:
+        trust = trust.do_without("cannot be verified by an FFmpeg older than 8 (pip install --upgrade av)")
+    options = given | (_UDP_BUFFER if is_rtsp else {}) | source.options | trust.ffmpeg_options()
+    if trust.checked:
+        options["format_whitelist"] = ",".join(av.formats_available - {"hls", "applehttp", "dash"})
     try:
         return av.open(url, "r", None, options, metadata_errors="replace")
     except av.error.InvalidDataError:
@@ -79,8 +84,13 @@ def _open_url(source: SourceSpec, options: dict[str, str]) -> InputContainer:
                 return av.open(url, "r", None, options | _UDP, metadata_errors="replace")
         raise
     except av.FFmpegError as error:
-        if source.ca_file is not None or isinstance(error, av.error.HTTPUnauthorizedError):
-            access.diagnose(source)
+        if trust.checked or isinstance(error, av.error.HTTPUnauthorizedError):
+            access.diagnose(source, trust)
+        if trust.checked and error.errno == errno.EINVAL and not is_rtsp:
+            return _open_url(trust.do_without("is an HLS playlist, whose parts FFmpeg does not verify"), given)
+        if trust.pinned and error.errno in (errno.EIO, errno.EPERM):
+            why = "has a certificate that FFmpeg cannot check, such as one that has expired"
+            return _open_url(trust.do_without(why), given)
         raise
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from inferd.capture.errors import SourceError
 from inferd.capture.messages import CaptureAnswer, Play, Playing, Stopped
+from inferd.capture.trust import Trust, establish
 from inferd.manifest.streams import source_kind
 
 _SIGN_OF_LIFE_S = 0.5
@@ -15,11 +16,8 @@ class Playback:
     def __init__(self, play: Play, send: Callable[[CaptureAnswer], None]) -> None:
         self.is_file = source_kind(play.source.url) == "file"
         self.notices: dict[str, str | None] = {}  # by subject; each completes "the source ..."
-        self._send = send
+        self._play, self._send = play, send
         self._alive_at = -math.inf
-        source = play.source
-        if source.ca_file is None and source.url.lower().startswith(("rtsps:", "https:")):
-            self.notices["certificate"] = "is not verified, so another machine could pose as it. Add `ca_file`."
 
     @contextlib.contextmanager
     def reporting(self) -> Iterator[None]:
@@ -29,6 +27,9 @@ class Playback:
             self._send(Stopped(str(error)))
         except Exception as error:  # noqa: BLE001  (its text might quote the URL)
             self._send(Stopped(f"met a fault in inferd, {type(error).__name__}. Please report it."))
+
+    def trust(self) -> Trust:
+        return establish(self._play, self._send)
 
     def show_life(self, now: float, pause_s: float = 0.0) -> None:
         if now - self._alive_at >= _SIGN_OF_LIFE_S:

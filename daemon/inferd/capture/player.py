@@ -17,6 +17,7 @@ from inferd.capture.opening import in_real_time, is_recording, open_video
 from inferd.capture.pacing import JUMP_AFTER_S, LONGEST_REST_S, PacketQueue, patience_of
 from inferd.capture.playback import Playback
 from inferd.capture.taps import Taps
+from inferd.capture.trust import Trust
 from inferd.capture.upright import Upright, is_full_range
 
 _CATCHING_UP_S = 1.2  # how long the streams may take over the frames that were kept, before any is skipped
@@ -49,7 +50,8 @@ class Player:
 
     def _read(self) -> None:
         with self._playback.reporting():
-            context, packets = self._open_pictures() or self._open_video()
+            trust = self._playback.trust()
+            context, packets = self._open_pictures(trust) or self._open_video(trust)
             independent = context.codec.intra_only or context.name == "png"
             threading.Thread(target=self._decode, args=(context, independent), daemon=True).start()
             with explained("broke off"):
@@ -63,12 +65,12 @@ class Player:
                 self._exhausted = True
                 self._arrival.notify()
 
-    def _open_pictures(self) -> "tuple[VideoCodecContext, Iterator[av.Packet[av.VideoStream]]] | None":
+    def _open_pictures(self, trust: Trust) -> "tuple[VideoCodecContext, Iterator[av.Packet[av.VideoStream]]] | None":
         if not self._source.url.lower().startswith(("http:", "https:")):
             return None
         from inferd.capture.http_camera import HttpCamera
 
-        camera = HttpCamera(self._source, sum(patience_of(self._source)))  # the daemon's patience ends first
+        camera = HttpCamera(trust, sum(patience_of(self._source)))  # the daemon's patience ends first
         if not camera.open():
             return None
         context = av.CodecContext.create(camera.codec or "", "r")
@@ -76,12 +78,10 @@ class Player:
         self._polled = camera.polled
         return context, map(av.Packet, filter(None, camera.pictures(self._taps.period_s)))  # type: ignore[arg-type]
 
-    def _open_video(self) -> "tuple[VideoCodecContext, Iterator[av.Packet[av.VideoStream]]]":
-        container = open_video(self._source, self._max_megapixels)
+    def _open_video(self, trust: Trust) -> "tuple[VideoCodecContext, Iterator[av.Packet[av.VideoStream]]]":
+        container = open_video(self._source, self._max_megapixels, trust)
         stream = container.streams.video[0]
         self._upright.aspect = stream.sample_aspect_ratio or Fraction(1)
-        if self._source.ca_file and container.format.name == "hls":
-            raise SourceError("is an HLS playlist, whose parts FFmpeg does not verify. Use rtsps://, or no `ca_file`.")
         packets: Iterator[av.Packet[av.VideoStream]] = (packet for packet in container.demux(stream) if packet.size)
         if is_recording(self._source, container):
             packets = in_real_time(packets, 1 / float(stream.guessed_rate or 25))

@@ -1,6 +1,5 @@
 """Single pictures: drawing a result on one, and telling whether one differs from its sender's last."""
 
-import io
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -37,21 +36,18 @@ def annotated(
     return annotate(image, result, zones) if zones or result.keys() - {"image"} else image
 
 
-def annotated_jpeg(
+def scaled(
     picture: bytes | Frame,
     result: Mapping[str, Any],
     longest_side: int,
-    quality: int,
     zones: Mapping[str, Sequence[Sequence[float]]] | None = None,
     crop: Box | None = None,
-) -> bytes:
+) -> Image.Image:
     """Raises `InferenceError` if the picture cannot be read."""
     left, top, right, bottom = crop or (0, 0, 1, 1)
     whole = max(result["image"]["width"] * (right - left), 1), max(result["image"]["height"] * (bottom - top), 1)
     width, height = (max(1, round(side * min(1, longest_side / max(whole)))) for side in whole)
-    jpeg = io.BytesIO()
-    annotated(picture, result, (width, height), zones, crop).save(jpeg, "JPEG", quality=quality)
-    return jpeg.getvalue()
+    return annotated(picture, result, (width, height), zones, crop)
 
 
 class PictureGate:

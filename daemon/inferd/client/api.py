@@ -110,7 +110,11 @@ class Session:
         self._name = secrets.token_hex(12)
         self._steps = itertools.count(1)
         self._one_at_a_time = threading.Lock()  # a node remembers the reply to the latest step
-        self._ask(open=True, client=requester.client, invoke=False)
+        try:
+            self._ask(open=True, client=requester.client, invoke=False)
+        except BaseException:
+            requester.abandon(model, self._name)
+            raise
 
     def set_input(self, tensor: int | str, data: "ArrayLike") -> None:
         self._ask({tensor: data}, invoke=False)

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import os
 import secrets
-from collections.abc import AsyncGenerator
+import weakref
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from inferd.client.api import Input, Reply, RequestKeys, broker_of
@@ -50,10 +50,10 @@ class AsyncClient:
         self._opened()
         return await self._requester.nodes()
 
-    def events(self, stream: str | None = None) -> AsyncGenerator[dict[str, Any], None]:
+    def events(self, stream: str | None = None) -> "AsyncEvents":
         """The events of one stream or of all, from this call until the client closes. Each comes once."""
         self._opened()
-        return self._follow(self._requester.events(stream))
+        return AsyncEvents(self._requester, self._requester.events(stream))
 
     def session(self, model: str) -> "AsyncSession":
         """A private executor of the model. Use it in an `async with`."""
@@ -91,11 +91,28 @@ class AsyncClient:
             return await frames.ask(model, data.copy(), keys)
         return await self._requester.ask(model, encode_request(data, **keys))
 
-    async def _follow(self, reader: EventReader) -> AsyncGenerator[dict[str, Any], None]:
-        with contextlib.closing(reader):
+
+class AsyncEvents:
+    """Made by `AsyncClient.events`. A wait that is cancelled, as by a timeout, loses nothing and ends nothing."""
+
+    def __init__(self, requester: Requester, reader: EventReader) -> None:
+        self._requester, self._reader, self._subscribed = requester, reader, False
+        loop = asyncio.get_running_loop()
+        weakref.finalize(self, lambda: loop.is_closed() or loop.call_soon_threadsafe(reader.close))
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> dict[str, Any]:
+        if not self._subscribed:
             await self._requester.subscribed()
-            while (event := await reader.next()) is not None:
-                yield event
+            self._subscribed = True
+        if (event := await self._reader.next()) is None:
+            raise StopAsyncIteration
+        return event
+
+    async def aclose(self) -> None:
+        self._reader.close()
 
 
 class AsyncSession:
@@ -127,9 +144,16 @@ class AsyncSession:
         except InferenceError as error:
             if error.status != Status.UNKNOWN_SESSION:
                 raise
+        except asyncio.CancelledError:
+            self._client._requester.abandon(self._model, self._name)
+            raise
 
     async def __aenter__(self) -> Self:
-        await self._ask(open=True, client=self._client._requester.client, invoke=False)
+        try:
+            await self._ask(open=True, client=self._client._requester.client, invoke=False)
+        except BaseException:
+            self._client._requester.abandon(self._model, self._name)
+            raise
         return self
 
     async def __aexit__(self, *exception: object) -> None:

@@ -67,6 +67,10 @@ class BlockingRequester:
         self._check_may_wait()
         return self.submit(model, data, keys).result()
 
+    def abandon(self, model: str, session: str) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed, which frees every session
+            self._loop.call_soon_threadsafe(self._requester.abandon, model, session)
+
     def describe(self, model: str) -> dict[str, Any]:
         return self._call(lambda: self._requester.describe(model))
 

@@ -34,6 +34,7 @@ class EventReader:
         self._connection, self._stream, self._tell_closed = connection, stream, closed
         self._unread: deque[dict[str, Any]] = deque()
         self._seen: OrderedDict[_EventId, None] = OrderedDict()
+        self._latest: dict[tuple[str, str], tuple[str, int]] = {}  # by node and stream: its boot and seq
         self._news = asyncio.Event()
         self._closed = self._overrun = False
         self._subscriptions = {f"{root}/streams/{stream or '+'}/events": self._hear}
@@ -71,6 +72,7 @@ class EventReader:
         if key in self._seen:
             return
         self._seen[key] = None
+        self._look_for_gap(key)
         if len(self._seen) > _REMEMBERED:
             self._seen.popitem(last=False)
         if len(self._unread) >= MOST_UNREAD:
@@ -79,6 +81,14 @@ class EventReader:
         else:
             self._unread.append(event)
             self._news.set()
+
+    def _look_for_gap(self, event: _EventId) -> None:
+        boot, seq = self._latest.get((event.node, event.stream), ("", 0))
+        if boot == event.boot and event.seq > seq + 1:
+            lost = "%d events of %s on %s were lost. Give the broker persistence, and room in its queues"
+            log.warning(lost, event.seq - seq - 1, event.stream, event.node)
+        if boot != event.boot or event.seq > seq:
+            self._latest[event.node, event.stream] = event.boot, event.seq
 
     def _check_stream(self, message: Message) -> None:
         """A release may yet bring the stream, so its absence is no error."""

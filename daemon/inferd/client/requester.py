@@ -20,10 +20,10 @@ from inferd.client.events import EventReader
 from inferd.errors import InferenceError, Status, bad_request, excerpt, too_large
 from inferd.manifest.local import MqttSpec
 from inferd.manifest.values import NAME
-from inferd.mqtt.connection import Connection, Delivery, Identity, Message
+from inferd.mqtt.connection import Connection, Delivery, Identity, Message, end_session
 from inferd.mqtt.survey import KnownNode, Survey
 from inferd.protocol.topics import client_status, node_root, pool_root
-from inferd.protocol.values import read_reply, to_python
+from inferd.protocol.values import encode_request, read_reply, to_python
 from inferd.util.futures import called_back
 
 T = TypeVar("T")
@@ -31,6 +31,7 @@ Finish = Callable[[bytes | InferenceError], None]
 EVERY_NODE = "+"
 _REPEAT_AFTER_S = 0.2  # gathers a burst of nodes coming and going into one repeat
 _RETAINED_WAIT_S = 1.0
+_EVENTS_S = 24 * 3600  # how long the broker keeps them for a client that is away, or has crashed
 
 
 @dataclass(slots=True)
@@ -81,6 +82,8 @@ class Requester:
         self._listening = False  # whether a reply would reach us
         self._repeat: asyncio.TimerHandle | None = None
         self._readers: set[EventReader] = set()
+        self._mqtt = mqtt
+        self._events: Connection | None = None  # with a lasting session, in which events wait while it is away
         self._had_sessions = self._closed = False
 
     async def open(self) -> None:
@@ -107,6 +110,11 @@ class Requester:
         if self._had_sessions:  # leaving cleanly cancels the will
             self._connection.publish(self._status_topic, b"offline", 1, keep=False)
         await self._connection.stop()
+        if events := self._events:
+            reachable = events.connected
+            await events.stop()
+            if reachable:
+                await end_session(self._mqtt, events.client_id)
 
     def check_model(self, model: str) -> None:
         """Any thread may call this."""
@@ -134,6 +142,11 @@ class Requester:
             raise unavailable("the client was closed before the request went.")
         return settle(await called_back(lambda finish: self.send(model, payload, finish, deadline)), python_reply)
 
+    def abandon(self, model: str, session: str) -> None:
+        """Free a session that may have opened, without waiting to hear."""
+        if not self._closed and NAME.fullmatch(model) and self._node != EVERY_NODE:
+            self.send(model, encode_request(None, session=session, close=True, invoke=False), lambda reply: None)
+
     async def nodes(self) -> list[dict[str, Any]]:
         try:
             async with asyncio.timeout(self.timeout_s):
@@ -151,17 +164,22 @@ class Requester:
         _check_name(stream)
         if self._pool is not None:
             raise bad_request('a stream lives on one node, not in a pool. Name the node, or give node="+" for all.')
-        self._readers.add(reader := EventReader(self._connection, self._root, stream, self._readers.discard))
+        if self._events is None:
+            name = self.client.replace("client", "events")
+            self._events = Connection(self._mqtt, Identity(client_id=name, persistent=True, session_expiry_s=_EVENTS_S))
+            self._events.start()
+        self._readers.add(reader := EventReader(self._events, self._root, stream, self._readers.discard))
         return reader
 
     async def subscribed(self) -> None:
-        """Wait until the broker has granted every subscription."""
+        """Wait until the broker has granted every subscription to events."""
+        assert self._events is not None
         try:
             async with asyncio.timeout(self.timeout_s):
-                while not (self._connection.ready or self._closed):
+                while not (self._events.ready or self._closed):
                     await asyncio.sleep(0.002)
         except TimeoutError:
-            raise self._no_broker() from None
+            raise unavailable(f"{self._events.problem or 'the broker did not answer'}.") from None
 
     async def describe(self, model: str) -> dict[str, Any]:
         self.check_model(model)

@@ -65,5 +65,9 @@ class Evidence(Feature):
         """The file and its media type."""
 
     @abstractmethod
+    async def send_again(self, evidence_id: str, topic: str) -> bool:
+        """Publish a kept picture on another topic. Gives whether there is one, and the broker has taken it."""
+
+    @abstractmethod
     async def samples(self, after: int = 0, limit: int = 1) -> list[CollectedSample]:
         """Those with a number above `after`, oldest first. Large ones come fewer at a time."""

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
+from inferd.manifest.document import Manifest
+
 
 class Feature(ABC):
     """Each is listed in `node/features.py`."""
@@ -18,6 +20,9 @@ class Feature(ABC):
 
     async def settled(self) -> None:  # noqa: B027
         """Returns once it hears what is sent to it. A starting node waits for that before it says `online`."""
+
+    def reloading(self, fresh: Manifest | None) -> None:  # noqa: B027
+        """SIGHUP has come. `fresh` is the manifest as it now stands on disk, unless that has a mistake."""
 
     def info(self) -> Mapping[str, Any]:
         """Its fields in the node's `info`."""

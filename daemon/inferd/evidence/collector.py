@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import secrets
 import time
 from collections import deque
@@ -17,13 +16,12 @@ from inferd.core.evidence_view import CollectedSample
 from inferd.core.host import Host
 from inferd.core.jobs import Box, Caller, Form, Inference, Options, Outcome, Submission, spare
 from inferd.evidence.file import SAMPLE, Record, RecordFile
-from inferd.evidence.messages import ANSWERS, Compare, Compared
+from inferd.evidence.messages import Compare, Opened
+from inferd.evidence.opening import Opener
 from inferd.evidence.store import EvidenceStore
-from inferd.ipc.confinement import without_secrets
-from inferd.ipc.process import ChildProcess
 from inferd.manifest.models import CollectSpec
 from inferd.protocol.replies import findings
-from inferd.util.futures import background, is_set_within, resolve
+from inferd.util.futures import background
 
 log = logging.getLogger(__name__)
 _HOUR_S = 3600.0
@@ -31,7 +29,6 @@ _COMPARED = 256  # a model's latest samples, which a new one must not repeat
 _MOST_WAITING, _MOST_WAITING_BYTES = 256, 32 << 20
 _STREAM_PAUSE_S, _LONGEST_STREAM_PAUSE_S = 0.25, 8.0  # a stream's sample costs a JPEG, so a still scene is seldom asked
 _RERUN_SHARE, _RERUN_BURST_S = 0.05, 2.0  # of one worker's time
-_COMPARE_S, _IDLE_S = 60.0, 20.0
 
 
 class SampleDetails(Struct):
@@ -71,8 +68,7 @@ class Collector:
         self._arrived = asyncio.Event()
         self._rerun_at = 0.0  # by when the reruns so far have been paid for
         self._stop_sampling: Callable[[], None] | None = None
-        self._child: ChildProcess[Compared] | None = None
-        self._answer: asyncio.Future[tuple[Compared, bytes]] = asyncio.get_running_loop().create_future()
+        self._opener = Opener()
         self._task = background(self._run(), "collector")
         host.watch(self._reconcile)
         self._reconcile()
@@ -80,8 +76,7 @@ class Collector:
     async def stop(self) -> None:
         self._task.cancel()
         await asyncio.wait([self._task])
-        if self._child is not None:
-            self._child.kill()
+        self._opener.close()
 
     def wants(self, model: str, outcome: Outcome) -> bool:
         """For a stream's result."""
@@ -146,10 +141,7 @@ class Collector:
                 self._waiting_bytes -= len(payload)
                 await self._consider(model, form, payload, outcome)
             self._arrived.clear()
-            if not await is_set_within(self._arrived, _IDLE_S):
-                if self._child is not None:
-                    self._child.kill()
-                await self._arrived.wait()
+            await self._arrived.wait()
 
     async def _consider(self, model: str, form: Form, payload: bytes, outcome: Outcome) -> None:
         if (history := self._histories.get(model)) and not history.loaded:
@@ -203,25 +195,8 @@ class Collector:
                 history.times.append(time.monotonic() - age_s)
         history.loaded = True
 
-    async def _compare(self, command: Compare, payload: bytes) -> tuple[Compared, bytes]:
-        self._answer = asyncio.get_running_loop().create_future()
-        try:
-            if self._child is None or not self._child.alive:
-                self._child = ChildProcess(
-                    "inferd.evidence.comparer",
-                    ANSWERS,
-                    lambda answers: resolve(self._answer, (answers[0][0], bytes(answers[0][1]))),
-                    lambda code: None,
-                    lambda: resolve(self._answer, (Compared(), b"")),
-                    without_secrets(os.environ),
-                )
-            self._child.send(command, payload)
-            async with asyncio.timeout(_COMPARE_S):
-                answer = await self._answer
-        except OSError:  # a timeout is one too
-            answer = Compared(), b""
-            if self._child is not None:
-                self._child.kill()
+    async def _compare(self, command: Compare, payload: bytes) -> tuple[Opened, bytes]:
+        answer = await self._opener.ask(command, payload)
         if not answer[0].thumbprint:
             log.warning("an input could not be opened for `collect`, and was left out")
         return answer

@@ -15,7 +15,7 @@ from inferd.evidence.collector import Collector, read_details
 from inferd.evidence.file import EVENT, EVIDENCE, Record, RecordFile
 from inferd.evidence.sender import EvidenceSender
 from inferd.evidence.store import EvidenceStore
-from inferd.mqtt.connection import Connection
+from inferd.mqtt.connection import Connection, Delivery
 from inferd.protocol.routing import UNREADABLE
 
 _LARGEST_NUMBER = 2**63 - 1
@@ -89,6 +89,11 @@ class EvidenceFeature(Evidence):
     async def evidence(self, evidence_id: str) -> tuple[bytes, str] | None:
         record = await self._store.read(lambda file: file.evidence(evidence_id), None)
         return record and (record.data, str(record.label))
+
+    async def send_again(self, evidence_id: str, topic: str) -> bool:
+        if self._sender is None or not (found := await self.evidence(evidence_id)) or found[1] != "image/jpeg":
+            return False
+        return await self._sender.deliver_picture(topic, found[0]) is Delivery.ACCEPTED
 
     async def samples(self, after: int = 0, limit: int = 1) -> list[CollectedSample]:
         def read(file: RecordFile) -> list[CollectedSample]:

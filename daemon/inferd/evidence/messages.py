@@ -1,4 +1,4 @@
-"""What the daemon and its `comparer` process say to each other."""
+"""What the daemon and its `opener` process say to each other."""
 
 import msgspec
 
@@ -13,11 +13,17 @@ class Compare(IpcMessage, tag=1):
     earlier: list[bytes]  # the thumbprints of samples that it may repeat
 
 
-class Compared(IpcMessage, tag=2):
+class Shrink(IpcMessage, tag=3):
+    """The body is a JPEG."""
+
+    most_bytes: int
+
+
+class Opened(IpcMessage, tag=2):
     """The body is the file to keep. There is none for a near-duplicate, or for an input that cannot be read."""
 
     suffix: str = ""
     thumbprint: bytes = b""
 
 
-COMMANDS, ANSWERS = msgspec.msgpack.Decoder(Compare), msgspec.msgpack.Decoder(Compared)
+COMMANDS, ANSWERS = msgspec.msgpack.Decoder(Compare | Shrink), msgspec.msgpack.Decoder(Opened)

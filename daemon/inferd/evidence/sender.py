@@ -5,6 +5,8 @@ import time
 
 from inferd.core.host import Host
 from inferd.evidence.file import Record
+from inferd.evidence.messages import Shrink
+from inferd.evidence.opening import Opener
 from inferd.evidence.store import EvidenceStore
 from inferd.mqtt.connection import Connection, Delivery, Identity
 from inferd.mqtt.health import report_health
@@ -27,6 +29,7 @@ class EvidenceSender:
         self._connection = Connection(manifest.mqtt, Identity(client_id=client_id))
         self._after = 0  # every stored picture up to this number has been sent, unless its stream is refused
         self._refused: set[str] = set()
+        self._opener, self._shrinking = Opener(), asyncio.Lock()
         self._backoff, self._retry_at = Backoff(1.0, 30.0), 0.0
         report_health(host, self._connection, "evidence")
         self._connection.watch(store.written.set)
@@ -40,7 +43,19 @@ class EvidenceSender:
             await asyncio.sleep(0.005)
         self._task.cancel()
         await asyncio.wait([self._task])
+        self._opener.close()
         await self._connection.stop(0.5)
+
+    async def deliver_picture(self, topic: str, jpeg: bytes) -> Delivery:
+        """Made smaller, as far as the broker needs."""
+        sent = jpeg
+        while True:
+            if (most := self._connection.most_bytes) and len(sent) > most:
+                async with self._shrinking:
+                    sent = (await self._opener.ask(Shrink(most), jpeg))[1] or sent
+            delivery = await self._connection.deliver(topic, sent)
+            if delivery is not Delivery.TOO_LARGE or self._connection.most_bytes in (None, most):
+                return delivery
 
     async def _run(self) -> None:
         store = self._store
@@ -64,7 +79,8 @@ class EvidenceSender:
 
     async def _send(self, record: Record) -> None:
         stream, store = record.owner, self._store
-        delivery = await self._connection.deliver(f"{self._root}/{stream}/evidence/{record.id}", record.data)
+        topic, is_picture = f"{self._root}/{stream}/evidence/{record.id}", record.label == "image/jpeg"
+        delivery = await (self.deliver_picture if is_picture else self._connection.deliver)(topic, record.data)
         if delivery is Delivery.REFUSED:
             self._refused.add(stream)
             self._retry_at = time.monotonic() + self._backoff.next()

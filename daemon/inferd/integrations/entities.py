@@ -10,7 +10,7 @@ from typing import Any
 
 from inferd import __version__
 from inferd.manifest.streams import StreamSpec
-from inferd.protocol.topics import node_root
+from inferd.protocol.topics import further_discovery, node_root
 
 Entity = dict[str, Any]
 _CELSIUS = {"device_class": "temperature", "unit_of_measurement": "°C", "state_class": "measurement"}
@@ -51,6 +51,11 @@ class NodeDevice:
     @property
     def root(self) -> str:
         return node_root(self.prefix, self.node)
+
+    @staticmethod
+    def part_topic(topic: str, part: int) -> str:
+        """Entities that do not fit the broker's limit in one message go in further ones, counted from 1."""
+        return further_discovery(topic).replace("+", str(part)) if part else topic
 
     def config(self, entities: Mapping[str, Entity]) -> dict[str, Any]:
         return {
@@ -110,6 +115,12 @@ class NodeDevice:
             yield self._entity("image", ("snapshot", name), f"{name} snapshot", image_topic=f"{topic}/snapshot")
         if spec.evidence and pictures:
             yield self._entity("image", ("evidence", name), f"{name} evidence", image_topic=f"{topic}/evidence/+")
+            shown = {
+                "image_topic": f"{topic}/shown/picture",
+                "json_attributes_topic": f"{topic}/shown",
+                "entity_category": "diagnostic",
+            }
+            yield self._entity("image", ("shown", name), f"{name} notification", **shown)
         if spec.switch:
             # From `info`, since a wildcard's stream has no `state` of its own.
             health = _field("streams", name, "health", default="None")
@@ -125,6 +136,7 @@ class NodeDevice:
     def _events(self, stream: str, spec: StreamSpec) -> Iterator[Entity]:
         """Each fires once for each object, where occupancy changes once for a whole crowd."""
         attributes = "".join(f", '{key}': value_json.get('{key}')" for key in _EVENT_ATTRIBUTES)
+        attributes += f", 'show_topic': {literal(f'{self.root}/streams/{stream}/show')}" * spec.evidence
 
         def event(key: tuple[str, ...], name: str, field: str, types: list[str], place: str) -> Entity:
             kind = f"value_json.get('{field}')"

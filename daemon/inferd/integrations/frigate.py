@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from pathlib import Path
 
 from inferd.core.feature import Feature
 from inferd.core.host import Host
@@ -9,6 +10,7 @@ from inferd.core.jobs import Outcome, Submission
 from inferd.core.model_info import ModelInfo
 from inferd.errors import InferenceError, Status, bad_request, too_large
 from inferd.integrations import frigate_protocol as protocol
+from inferd.integrations.frigate_absence import Absence
 from inferd.mqtt.connection import Connection
 from inferd.util.client_problem import ClientProblem
 from inferd.util.extras import require_extra
@@ -34,6 +36,7 @@ class FrigateDetector(Feature):
         )
         self._socket = DetectorSocket(host.manifest.frigate, max(self._most_bytes, _READ_BYTES), self._refused)
         self._task: asyncio.Task[None] | None = None
+        self._absence = Absence(Path(host.manifest.node.state_dir), host.report)
 
     async def start(self) -> None:
         self._host.watch(self._check_model)
@@ -44,6 +47,7 @@ class FrigateDetector(Feature):
         if self._task is not None:
             self._task.cancel()
             await asyncio.wait([self._task])
+        self._absence.close()
         self._socket.close()
 
     def _check_model(self) -> None:
@@ -87,11 +91,13 @@ class FrigateDetector(Feature):
     async def _respond(self, frames: list[bytes]) -> bytes:
         header = protocol.read_header(frames[0] if frames else b"")
         if header.model_request:
+            self._absence.asked_for_model()
             return protocol.MODEL_IS_READY
         if header.model_data:
             return protocol.MODEL_IS_REFUSED
         if len(frames) != 2:
             raise bad_request(f"a message has {len(frames)} parts, not a header and a tensor. Check who connects.")
+        self._absence.sent_picture()
         if len(frames[1]) > self._most_bytes:
             raise too_large(f"its tensor of {len(frames[1])} bytes is over `limits.max_payload_mb`. Raise the limit.")
         info = self._host.model_info(self._model)

@@ -6,6 +6,8 @@ recorded in the state folder before it is sent, and a removal waits while Home A
 
 import asyncio
 import logging
+import math
+from collections import defaultdict
 from pathlib import Path
 from typing import Literal
 
@@ -15,8 +17,10 @@ from msgspec import Struct
 from inferd.core.feature import Feature
 from inferd.core.host import Host
 from inferd.integrations.entities import Entity, NodeDevice
+from inferd.integrations.showing import Showing
 from inferd.manifest.streams import StreamSpec, source_kind
 from inferd.mqtt.connection import Connection, Delivery, Message
+from inferd.protocol.topics import with_parent
 from inferd.util.durable import write_durably
 from inferd.util.futures import background
 
@@ -26,6 +30,7 @@ _STATUS = "homeassistant/status"
 _GAP_S = 1.0
 # A classifier can name a thousand things and a wildcard match any number of senders. Each would be two entities a zone.
 MOST_LABELS, MOST_SENDERS = 32, 16
+_DEVICE_BYTES = 1024  # of a message, besides its entities
 _FEW_LABELS = 8  # so few that none has to be seen before it is announced
 
 
@@ -38,6 +43,7 @@ class _Announced(Struct, kw_only=True):
     version: Literal[1] = 1
     topic: str
     platforms: dict[str, str] = {}  # of each entity that Home Assistant may have, by id
+    parts: dict[str, int] = {}  # by id, for those that are not in the first message
     seen: dict[str, list[_SenderLabels]] = {}  # by stream
 
 
@@ -59,35 +65,37 @@ class HomeAssistant(Feature):
         seen = self._record.seen if self._record else {}
         self._seen = {stream: {one.sender: one.labels for one in senders} for stream, senders in seen.items()}
         self._thermometers: set[str] = set()
-        self._sent: bytes | None = None
+        self._sent: dict[str, bytes] = {}  # by topic
         self._away = self._connected = False
         self._stale = asyncio.Event()
-        self._task: asyncio.Task[None] | None = None
+        self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
         self._control.subscribe(_STATUS, self._status_heard)
         if self._host.manifest.home_assistant.discovery:
-            self._control.subscribe(f"{self._device.root}/streams/+/state/#", self._state_heard, qos=0)
+            for topic_filter in with_parent(f"{self._device.root}/streams/+/state/#"):
+                self._control.subscribe(topic_filter, self._state_heard, qos=0)
+            self._tasks.append(Showing(self._host, self._control, self._device.root).task)
         self._control.watch(self._link_changed)
         self._host.watch(self._stale.set)
         self._link_changed()
-        self._task = background(self._follow(), "home assistant")
+        self._tasks.append(background(self._follow(), "home assistant"))
 
     async def stop(self) -> None:
-        if self._task is not None:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _link_changed(self) -> None:
         if self._connected != self._control.connected:
             # A broker that restarted may have forgotten the message, and a birth may have gone unheard.
-            self._connected, self._sent, self._away = self._control.connected, None, False
+            self._connected, self._sent, self._away = self._control.connected, {}, False
         self._stale.set()
 
     def _status_heard(self, message: Message) -> None:
         self._away = message.payload == b"offline"
         if message.payload == b"online" and not message.retained:
-            self._sent = None
+            self._sent = {}
         self._stale.set()
 
     def _state_heard(self, message: Message) -> None:
@@ -125,24 +133,53 @@ class HomeAssistant(Feature):
         if self._record is not None and not (wanted and self._record.topic == topic):  # turned off, or renamed
             if self._away:
                 return
-            await self._send(self._record.topic, b"")
+            for part in {0, *self._record.parts.values()}:
+                await self._send(self._device.part_topic(self._record.topic, part), b"")
             self._record = None
         if not wanted:
             self._path.unlink(missing_ok=True)
             return
         entities = self._entities()
-        platforms = {key: entity["platform"] for key, entity in entities.items()}
-        known = self._record.platforms if self._record else {}
-        gone = {key: {"platform": platform} for key, platform in known.items() if key not in entities}
+        known, before = (self._record.platforms, self._record.parts) if self._record else ({}, {})
+        parts = self._in_parts(entities, [*known], before)
+        placed = {key: part for part, keys in enumerate(parts) for key in keys}
+        gone = {key: {"platform": platform} for key, platform in known.items() if placed.get(key) != before.get(key, 0)}
         if gone and self._away:
             return
-        await self._save(known | platforms)
+        platforms = {key: entities[key]["platform"] for key in [*known, *entities] if key in entities}
         if gone:
-            await self._send(topic, msgspec.json.encode(self._device.config(gone | entities)))
+            await self._save(known | platforms, placed | {key: before.get(key, 0) for key in gone})
+            for part in {before.get(key, 0) for key in gone}:
+                its_gone = {key: entry for key, entry in gone.items() if before.get(key, 0) == part}
+                payload = self._encoded(its_gone | (parts[part] if part < len(parts) else {}))
+                fits = len(payload) <= (self._control.most_bytes or len(payload))
+                await self._send(self._device.part_topic(topic, part), payload if fits else self._encoded(its_gone))
             await asyncio.sleep(_GAP_S)
-        if (config := msgspec.json.encode(self._device.config(entities))) != self._sent:
-            await self._send(topic, config)
-        await self._save(platforms)
+        for part in set(before.values()) - {*placed.values()}:
+            await self._send(self._device.part_topic(topic, part), b"")
+        await self._save(platforms, placed)
+        for part, its_entities in enumerate(parts):
+            its_topic, payload = self._device.part_topic(topic, part), self._encoded(its_entities)
+            if its_entities and payload != self._sent.get(its_topic):
+                await self._send(its_topic, payload)
+
+    def _encoded(self, entities: dict[str, Entity]) -> bytes:
+        return msgspec.json.encode(self._device.config(entities))
+
+    def _in_parts(
+        self, entities: dict[str, Entity], known: list[str], before: dict[str, int]
+    ) -> list[dict[str, Entity]]:
+        """Each stays in the message that it was in while that has room, since a move is a removal."""
+        parts: defaultdict[int, dict[str, Entity]] = defaultdict(dict)
+        room: defaultdict[int, float] = defaultdict(lambda: (self._control.most_bytes or math.inf) - _DEVICE_BYTES)
+        for key in dict.fromkeys(key for key in [*known, *entities] if key in entities):
+            part = before.get(key, 0) if key in known else max(before.values(), default=0)
+            size = len(msgspec.json.encode({key: entities[key]}))
+            while size > room[part] and parts[part]:
+                part += 1
+            parts[part][key] = entities[key]
+            room[part] -= size
+        return [parts[part] for part in range(max(parts, default=0) + 1)]
 
     def _entities(self) -> dict[str, Entity]:
         host, streams = self._host, self._host.workload.streams or {}
@@ -168,14 +205,17 @@ class HomeAssistant(Feature):
         return {sender: [name for name in names if name in possible or not possible] for sender, names in seen.items()}
 
     async def _send(self, topic: str, payload: bytes) -> None:
-        self._sent = payload  # first, so that a birth heard meanwhile still counts
-        if await self._control.deliver(topic, payload, retain=True) is not Delivery.ACCEPTED:
-            self._sent = None
+        self._sent[topic] = payload  # first, so that a birth heard meanwhile still counts
+        if (delivery := await self._control.deliver(topic, payload, retain=True)) is not Delivery.ACCEPTED:
+            self._sent.pop(topic, None)
+            if delivery is Delivery.TOO_LARGE and len(payload) > (self._control.most_bytes or math.inf):
+                self._stale.set()  # the limit is better known now
             raise _NotAccepted(topic)
 
-    async def _save(self, platforms: dict[str, str]) -> None:
+    async def _save(self, platforms: dict[str, str], parts: dict[str, int]) -> None:
         seen = {stream: [_SenderLabels(*pair) for pair in senders.items()] for stream, senders in self._seen.items()}
         record = _Announced(topic=self._device.topic, platforms=platforms, seen=seen)
+        record.parts = {key: part for key, part in parts.items() if part}
         if record != self._record:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             await asyncio.to_thread(write_durably, self._path, msgspec.json.encode(record))

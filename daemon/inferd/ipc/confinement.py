@@ -1,4 +1,4 @@
-"""What a process that parses strangers' bytes gives up: the network, writing to files, and the daemon's secrets.
+"""What a process that parses strangers' bytes gives up: the network, and every file that it does not need.
 
 A system-call filter (libseccomp) takes the sockets, and Landlock the files. Both pass to child processes, and neither
 can be undone. Landlock binds only the calling thread, so call `confine` before any other starts.
@@ -7,13 +7,15 @@ can be undone. Landlock binds only the calling thread, so call `confine` before 
 import ctypes
 import errno
 import os
+import re
 import socket
 import stat
 import struct
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct
 
@@ -34,18 +36,32 @@ _PATH_BENEATH, _SCOPE_SIGNAL = 1, 2
 _PR_SET_NO_NEW_PRIVS = 38
 
 
+# Programs, libraries and their data, and what the kernel says of the machine.
+_SYSTEM = (
+    *("/bin", "/lib", "/lib64", "/usr/bin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/share", "/usr/local/lib"),
+    *("/usr/local/share", "/etc/ld.so.cache", "/etc/localtime", "/proc", "/sys", "/dev/urandom", "/dev/zero"),
+)
+
+
 class Confinement(Struct, frozen=True):
-    writable: tuple[str, ...] | None = ()  # folders; None leaves every file as it is
-    secrets: tuple[str, ...] = ()  # files and folders that may not be read
-    local_sockets: bool = False  # Unix and netlink ones, which a device's library needs
+    writable: tuple[str, ...] = ()
+    readable: tuple[str, ...] = ()  # besides the system's libraries and this Python
+    secrets: tuple[str, ...] = ()  # left out of any readable folder that they lie in
+    sockets: Literal["none", "local", "any"] = "none"  # local: Unix and netlink ones, which a device's library needs
 
 
 class _Comparison(ctypes.Structure):
     _fields_ = (("argument", ctypes.c_uint), ("test", ctypes.c_int), ("a", ctypes.c_uint64), ("b", ctypes.c_uint64))
 
 
-def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
-    return {name: text for name, text in environment.items() if name in _KEPT_NAMES or name.startswith(_KEPT_PREFIXES)}
+def without_secrets(environment: Mapping[str, str], *more_prefixes: str) -> dict[str, str]:
+    prefixes = (*_KEPT_PREFIXES, *more_prefixes)
+    return {name: text for name, text in environment.items() if name in _KEPT_NAMES or name.startswith(prefixes)}
+
+
+def listed_in(*variables: str) -> Iterator[str]:
+    """The absolute paths that these environment variables hold."""
+    return (path for name in variables for path in re.split("[: ]", os.environ.get(name, "")) if path.startswith("/"))
 
 
 def confine(rules: Confinement = Confinement()) -> list[str]:  # noqa: B008
@@ -53,20 +69,19 @@ def confine(rules: Confinement = Confinement()) -> list[str]:  # noqa: B008
     ctypes.CDLL(None).prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     missing = []
     try:
-        _filter_calls(rules.local_sockets)
+        _filter_calls(rules.sockets)
     except OSError as error:
         fix = "Install libseccomp2, on a kernel with seccomp."
         missing.append(f"workers can reach the network, for want of a system-call filter ({error}). {fix}")
     try:
-        if rules.writable is not None:
-            _restrict_files(rules.writable, rules.secrets)
+        _restrict_files(rules)
     except OSError as error:
         fix = "Use Linux 5.13 or later, with `landlock` in its `lsm=` list."
         missing.append(f"workers can use the daemon's files, for want of Landlock ({error.strerror}). {fix}")
     return missing
 
 
-def _filter_calls(local_sockets: bool) -> None:
+def _filter_calls(sockets: str) -> None:
     library = ctypes.CDLL("libseccomp.so.2")
     library.seccomp_init.restype = ctypes.c_void_p
     context = ctypes.c_void_p(library.seccomp_init(ctypes.c_uint32(_ALLOW)))
@@ -83,18 +98,18 @@ def _filter_calls(local_sockets: bool) -> None:
     try:
         for call in _REFUSED_CALLS:
             refuse(call)
-        if local_sockets:
+        if sockets == "local":
             refuse("socket", _Comparison(0, _GREATER, socket.AF_NETLINK))
             for family in range(socket.AF_UNIX + 1, socket.AF_NETLINK):
                 refuse("socket", _Comparison(0, _EQUAL, family))
-        else:
+        elif sockets == "none":
             refuse("socket")
         checked(library.seccomp_load(context))
     finally:
         library.seccomp_release(context)
 
 
-def _restrict_files(writable: Collection[str], secrets: Collection[str]) -> None:
+def _restrict_files(rules: Confinement) -> None:
     version = _system_call(_CREATE_RULESET, None, 0, 1)
     on_files = _READ_FILE | _WRITE_FILE | (_TRUNCATE if version >= 3 else 0)
     everything = on_files | _CHANGE_FOLDER | (_REFER if version >= 2 else 0)
@@ -111,13 +126,21 @@ def _restrict_files(writable: Collection[str], secrets: Collection[str]) -> None
                 os.close(target)
 
     try:
-        for path in _all_but(Path("/"), {Path(secret).resolve() for secret in secrets}):
-            allow(path, _READ_FILE)
-        for folder in (*writable, os.devnull):
+        secrets = {Path(secret).resolve() for secret in rules.secrets}
+        for root in {Path(path).resolve() for path in (*_SYSTEM, *_python(), *rules.readable) if path}:
+            for path in _all_but(root, secrets - {root}):
+                allow(path, _READ_FILE)
+        for folder in (*rules.writable, os.devnull):
             allow(folder, everything)
         _system_call(_RESTRICT_SELF, ruleset, 0)
     finally:
         os.close(ruleset)
+
+
+def _python() -> Iterator[str]:
+    yield from (*sys.path, *sys.modules[__name__.partition(".")[0]].__path__, sys.executable)
+    yield from (f"{sys.prefix}/pyvenv.cfg", f"{sys.prefix}/lib", f"{sys.base_prefix}/lib")
+    yield from listed_in("LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
 def _all_but(root: Path, secrets: set[Path]) -> Iterator[Path]:
@@ -125,11 +148,9 @@ def _all_but(root: Path, secrets: set[Path]) -> Iterator[Path]:
     if not (beneath := {secret for secret in secrets if secret.is_relative_to(root)}):
         yield root
     elif root not in beneath:
-        try:
-            children = {child for child in root.iterdir() if not child.is_symlink()}
-        except OSError:  # a folder that may be entered but not listed could still hold inferd itself
-            ours = (Path(path).resolve() for path in (sys.prefix, sys.base_prefix, __file__))
-            children = {root / path.relative_to(root).parts[0] for path in ours if root in path.parents}
+        children = []
+        with suppress(OSError):
+            children = [child for child in root.iterdir() if not child.is_symlink()]
         for child in children:
             yield from _all_but(child, beneath)
 

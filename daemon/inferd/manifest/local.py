@@ -34,7 +34,7 @@ class MqttSpec(Section, frozen=True, kw_only=True):
     username: Annotated[Text | None, about("The user to log in as")] = None
     password_file: Annotated[SecretFile | None, about("A file that holds the password")] = None
     tls: Annotated[Tls | None, about("Certificates. With these, mqtt:// and ws:// use TLS too")] = None
-    reply_topics: Annotated[tuple[Text, ...] | None, about("Filters that MQTT 5 response topics must match")] = None
+    reply_topics: Annotated[tuple[Text, ...], about("Filters that MQTT 5 response topics must match")] = ("replies/#",)
 
 
 class CpuSpec(Section, frozen=True, kw_only=True):
@@ -57,12 +57,14 @@ class KneronSpec(Section, frozen=True, kw_only=True):
 class DelegateSpec(Section, frozen=True, kw_only=True):
     library: Annotated[Library, about("The delegate's name or path")]
     options: Annotated[dict[str, str], about("Passed to the delegate as typed")] = {}
+    paths: Annotated[tuple[Folder, ...], about("Further files and folders that its worker may read and write")] = ()
 
 
 class ProviderSpec(Section, frozen=True, kw_only=True):
     provider: Annotated[Text, about("ONNX Runtime's name for it, such as OpenVINOExecutionProvider")]
     options: Annotated[dict[str, str], about("Passed to the provider as typed")] = {}
     runtime_dir: Annotated[Folder | None, about("A folder with the build of onnxruntime that has the provider")] = None
+    paths: Annotated[tuple[Folder, ...], about("Further files and folders that its worker may read and write")] = ()
 
 
 class Accelerators(Section, frozen=True, kw_only=True):

@@ -15,6 +15,8 @@ def source_faults(source: SourceSpec) -> Iterator[tuple[Key, str]]:
     kind = source_kind(source.url)
     if source.password_file and not (kind == "url" and "@" in source.url):
         yield ("password_file",), "needs a user in `url`. Write rtsp://USER@HOST/PATH."
+    if source.ca_file and not source.verify:
+        yield ("verify",), "turns off the check that `ca_file` is for. Remove one of them."
     if source.ca_file and not source.url.lower().startswith(("rtsps://", "https://")):
         yield ("ca_file",), "verifies an encrypted camera. Remove it, or use rtsps:// or https://."
     for key in ("rotate", "timeout_s", "idle", "options") if kind == "mqtt" else ():

@@ -45,6 +45,7 @@ class SourceSpec(Section, frozen=True, kw_only=True):
     url: Annotated[Source, about("A URL, /dev/video0, alsa:DEVICE, a recording, or mqtt:TOPIC")]
     password_file: Annotated[SecretFile | None, about("A file that holds the password of the URL's user")] = None
     ca_file: Annotated[File | None, about("Verify an rtsps:// or https:// camera against this certificate")] = None
+    verify: Annotated[bool, about("false: give the login to whoever answers, whatever its certificate")] = True
     rotate: Annotated[Literal[0, 90, 180, 270], about("Turn the picture clockwise by this many degrees")] = 0
     timeout_s: Annotated[Positive | None, about("The silence after which it is reopened. Default: 5")] = None
     idle: Annotated[Literal["all", "keyframes"], about("Which frames are decoded while nothing moves")] = "all"

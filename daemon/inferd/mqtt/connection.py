@@ -14,8 +14,9 @@ from weakref import WeakValueDictionary
 
 from inferd.manifest.local import MqttSpec
 from inferd.mqtt.grants import Grants
-from inferd.mqtt.link import NO_QOS_1, NO_RETAIN, Identity, Link, LinkError, address
-from inferd.mqtt.packets import Message, encode_properties, publish_header
+from inferd.mqtt.link import NO_QOS_1, NO_RETAIN, TAKEN_OVER, Identity, Link, LinkError, address
+from inferd.mqtt.packets import LARGEST_PACKET, Message, encode_properties, publish_header
+from inferd.mqtt.payload_limit import LARGE_BYTES, PayloadLimit
 from inferd.mqtt.publisher import Delivery, Publication, Publisher
 from inferd.mqtt.receipts import Receipts
 from inferd.mqtt.retained import RetainedState
@@ -24,7 +25,7 @@ from inferd.util.backoff import Backoff
 from inferd.util.buffers import Payload
 from inferd.util.futures import background, called_back, is_set_within, resolve
 
-__all__ = ["Connection", "Delivery", "Identity", "Message"]
+__all__ = ["Connection", "Delivery", "Identity", "Message", "end_session"]
 log = logging.getLogger(__name__)
 Handler = Callable[[Message], None]
 _MOST_UNSENT_BYTES = 32 << 20  # past this, QoS 0 is dropped
@@ -34,6 +35,8 @@ _OUSTINGS, _OUSTINGS_WITHIN_S = 3, 30.0
 _NO_PROPERTIES = encode_properties(None, None, None)
 # By event loop and URL. Once one connection finds the broker back, the others need not sit out their waits.
 _returns: WeakValueDictionary[tuple[int, str], asyncio.Event] = WeakValueDictionary()
+_limits: WeakValueDictionary[str, PayloadLimit] = WeakValueDictionary()  # by URL
+_HEADER_BYTES = 1024  # room for a topic
 
 
 @dataclass(slots=True)
@@ -66,7 +69,7 @@ class Connection:
         self._link: Link | None = None
         self._receipts: Receipts | None = None
         self._task: asyncio.Task[None] | None = None
-        self._publisher = Publisher()
+        self._publisher = Publisher(_limits.setdefault(spec.url, PayloadLimit()))
         self._subscriptions: dict[str, _Subscription] = {}
         self._ousted_at: deque[float] = deque(maxlen=_OUSTINGS)
         self._leaving = self._redialling = False
@@ -105,6 +108,12 @@ class Connection:
     def unsent(self) -> int:
         """Bytes that the socket has yet to take."""
         return self._link.outgoing.backlog if self._link else 0
+
+    @property
+    def most_bytes(self) -> int | None:
+        """What a payload should be made to fit, by what the broker has announced or shown."""
+        announced = self.grants.max_packet - _HEADER_BYTES if self.grants.max_packet < LARGEST_PACKET else None
+        return min(filter(None, (announced, self._publisher.limit.fitting_bytes)), default=None)
 
     @property
     def broker(self) -> str:
@@ -226,9 +235,14 @@ class Connection:
         else:
             retain = retain and link.grants.retain
             header = publish_header(encoded, len(payload), 0, retain, properties if link.version_5 else b"")
-            if len(header) + len(payload) > link.grants.max_packet:
+            large = len(payload) > LARGE_BYTES
+            if len(header) + len(payload) > link.grants.max_packet or (
+                large and self._publisher.limit.rules_out(len(payload))
+            ):
                 delivery = Delivery.TOO_LARGE
             else:
+                if large:
+                    self._publisher.unacknowledged.add(len(payload))
                 link.outgoing.write(header, payload)
                 delivery = Delivery.ACCEPTED
         return done(delivery) if done is not None else None
@@ -356,10 +370,10 @@ class Connection:
                     return
                 if probing or loop.time() - began > _STEADY_S:  # others wait while a suspect is tried
                     backoff.reset()
-                if link.hung_up and not (probing or self._redialling):
+                if link.hung_up and link.reason in (0, TAKEN_OVER) and not (probing or self._redialling):
                     self._ousted_at.append(now := loop.time())
                     often = len(self._ousted_at) == _OUSTINGS and now - self._ousted_at[0] < _OUSTINGS_WITHIN_S
-                    self.contested |= often or link.taken_over
+                    self.contested |= often or link.reason == TAKEN_OVER
             if self._redialling:
                 self._redialling = False
                 self._notify()
@@ -413,3 +427,13 @@ class Connection:
         self._link = None
         link.close()
         self._publisher.detach()
+
+
+async def end_session(spec: MqttSpec, client_id: str, timeout_s: float = 2.0) -> None:
+    """Make the broker forget a persistent client that has left. On MQTT 3.1.1 only a clean connection does that."""
+    connection = Connection(spec, Identity(client_id=client_id))
+    connection.start()
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(timeout_s):
+            await connection.wait_settled()
+    await connection.stop()

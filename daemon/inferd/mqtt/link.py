@@ -35,7 +35,7 @@ from inferd.util.secret_file import read_secret
 
 _PORTS = {"mqtt": 1883, "embedded": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 NO_RETAIN, NO_QOS_1 = 0x9A, 0x9B  # why a broker may refuse a will
-_TAKEN_OVER = 0x8E
+TAKEN_OVER = 0x8E  # another client has connected with this id
 _SILENT_KEEPALIVES = 1.2
 _CONNACK_TIMEOUT_S = 10
 _PINGREQ = b"\xc0\x00"
@@ -54,6 +54,7 @@ class LinkError(Exception):
 class Identity:
     client_id: str
     persistent: bool = False
+    session_expiry_s: int = SESSION_EXPIRY_S  # if it is persistent
     will: tuple[str, bytes, bool] | None = None  # topic, payload, retain
     will_qos: int = 1
     max_payload: int = LARGEST_PACKET
@@ -123,7 +124,7 @@ class Link:
         self.version_5 = version_5
         self.grants = Grants()
         self.hung_up = False  # the other end closed it, as opposed to falling silent
-        self.taken_over = False  # the broker said that another client has connected with this id
+        self.reason = 0  # the code with which the broker ended it, if it gave one
         self.keepalive_s: float = spec.keepalive_s
         self.accepted = False
         self.ids_in_use: set[int] = set()
@@ -250,7 +251,7 @@ class Link:
                 properties.ReceiveMaximum = 0xFFFF
                 # Well above the limit, so that a request somewhat too large still arrives and can be told so.
                 properties.MaximumPacketSize = min(4 * identity.max_payload + (1 << 20), LARGEST_PACKET)
-                properties.SessionExpiryInterval = SESSION_EXPIRY_S if identity.persistent else 0
+                properties.SessionExpiryInterval = identity.session_expiry_s if identity.persistent else 0
                 clean = not identity.persistent
                 client.connect(*address(spec), spec.keepalive_s, clean_start=clean, properties=properties)
             else:
@@ -368,7 +369,7 @@ class Link:
 
     def _on_disconnect(self, body: bytes) -> None:
         code = body[0] if body else 0
-        self.taken_over, reason = code == _TAKEN_OVER, f"reason {code}"
+        self.reason, reason = code, f"reason {code}"
         with contextlib.suppress(ValueError, KeyError):  # a code that MQTT does not define
             reason = str(ReasonCode(PacketTypes.DISCONNECT, identifier=code))
         self._lost(f"it ended the connection ({reason})")

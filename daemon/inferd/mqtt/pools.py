@@ -29,6 +29,7 @@ class Membership:
         self._probe = f"{node_root(self._prefix, manifest.node.name)}/streams/_probe"
         self._probe_filters = (f"$share/probe/{self._probe}/shared", f"{self._probe}/plain")
         self._probed = self._shared_echo = self._leaving = False
+        self._parent_probed = self._parent_echo = self._parent_apart = False
         self._shares: set[str] = set()
         self._count = 0
 
@@ -37,6 +38,8 @@ class Membership:
         self._host.watch(self._join)
         self.connection.watch(self._join)
         self.connection.watch(self._check_sharing)
+        self.connection.watch(self._check_parent)
+        self.connection.subscribe(f"{self._probe}/parent/#", qos=0, optional=True)
         self.connection.start()
 
     async def leave(self) -> None:
@@ -53,7 +56,8 @@ class Membership:
         if self._leaving:
             return
         shares = {
-            f"$share/{pool}/{pool_root(self._prefix, pool)}/infer/{model}/#"
+            f"$share/{pool}/{pool_root(self._prefix, pool)}/infer/{model}{below}"
+            for below in (("/#", "") if self._parent_apart else ("/#",))
             for pool in host.manifest.node.pools
             for model in host.workload.models
             if host.servable(model) and connection.connected and connection.grants.shared_subscriptions
@@ -83,6 +87,23 @@ class Membership:
                 connection.publish(f"{self._probe}/shared", b"{}")
                 connection.publish(f"{self._probe}/plain", b"{}")
 
+    def _check_parent(self) -> None:
+        """AWS IoT does not take `x/#` to match `x`, which then needs a share of its own.
+
+        On any other broker that would deal each such request twice. So the node asks, by sending itself both kinds.
+        """
+        if not self.connection.connected:
+            self._parent_probed = self._parent_echo = False
+        elif not self._parent_probed and self.connection.granted(f"{self._probe}/parent/#"):
+            self._parent_probed = True
+            self.connection.publish(f"{self._probe}/parent", b"{}")
+            self.connection.publish(f"{self._probe}/parent/child", b"{}")
+
+    def _judge_parent(self) -> None:
+        if self._parent_probed:
+            self._parent_apart = not self._parent_echo
+            self._join()
+
     def _judge_sharing(self) -> None:
         if self._probed:
             self._host.report("pools sharing", None if self._shared_echo else _NO_SHARING)
@@ -93,6 +114,11 @@ class Membership:
             self._judge_sharing()
         elif message.topic == f"{self._probe}/plain":
             asyncio.get_running_loop().call_later(_ECHO_S, self._judge_sharing)
+        elif message.topic == f"{self._probe}/parent":
+            self._parent_echo = True
+            self._judge_parent()
+        elif message.topic == f"{self._probe}/parent/child":
+            asyncio.get_running_loop().call_later(_ECHO_S, self._judge_parent)
         else:
             self._count += 1
             pool = message.topic.removeprefix(pool_root(self._prefix, "")).partition("/")[0]

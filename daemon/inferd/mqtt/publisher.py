@@ -1,6 +1,5 @@
 """QoS 1 messages on their way to the broker, across connections."""
 
-import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from enum import Enum, auto
 
 from inferd.mqtt.link import Link
 from inferd.mqtt.packets import publish_header
+from inferd.mqtt.payload_limit import LARGE_BYTES, PayloadLimit, Unacknowledged
 from inferd.util.buffers import Payload
 
 _HANG_UPS = 8  # in a row, on one message, before the broker is blamed and not the link
@@ -22,7 +22,8 @@ class Delivery(Enum):
     LOST = auto()  # no connection, or it ended first; the broker may have the message all the same
 
 
-_REASONS = {0x95: Delivery.TOO_LARGE}
+_NOT_AUTHORIZED, _TOO_LARGE = 0x87, 0x95
+_REASONS = {_TOO_LARGE: Delivery.TOO_LARGE}
 
 
 @dataclass(slots=True)
@@ -44,20 +45,20 @@ class Publication:
 class Publisher:
     """Keeps to the broker's window and packet size.
 
-    An MQTT 3.1.1 broker refuses a message only by hanging up, and a client that resends it never stays connected.
-    So whatever was in flight when a connection ended is a suspect, and goes again alone. A suspect on which the broker
-    hangs up many times in a row is given up. After that, one hang-up is enough for a message as large, until the
-    broker takes one. No message is called too large without having been tried.
+    An MQTT 3.1.1 broker refuses a message only by hanging up, as some others do, and a client that resends it never
+    stays connected. So whatever was in flight when a connection ended is a suspect, and goes again alone. A suspect on
+    which the broker hangs up many times in a row is given up, or at once if it says why. After that, one hang-up is
+    enough for a message as large, until the broker takes one. None is called too large without having been tried.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, limit: PayloadLimit) -> None:
+        self.limit, self.unacknowledged = limit, Unacknowledged()
         self.pending_bytes = 0
         self.probing = False  # a suspect is alone in flight
         self._link: Link | None = None
         self._waiting: deque[Publication] = deque()
         self._in_flight: dict[int, Publication] = {}
         self._suspects: dict[tuple[bytes, int], int] = {}  # by likeness: hang-ups while it was alone
-        self._suspect_bytes = math.inf
 
     def __len__(self) -> int:
         return len(self._waiting) + len(self._in_flight)
@@ -84,6 +85,12 @@ class Publisher:
             return
         if len(self._suspects) > _MOST_SUSPECTS:  # senders need not publish again what was lost
             self._suspects.clear()
+        if link.reason == _TOO_LARGE:
+            sizes = [self.unacknowledged.largest(), *(len(sent.payload) for sent in self._in_flight.values())]
+            self.limit.refused(max(*sizes, _SMALL_BYTES))
+        elif link.hung_up and not link.reason:
+            self.limit.hung_up(self.unacknowledged)
+        self.unacknowledged = Unacknowledged()
         verdicts = {id(sent): self._judge(sent, link) for sent in self._in_flight.values()}
         publications = [*self._in_flight.values(), *self._waiting]
         self._link, self._in_flight, self._waiting, self.probing = None, {}, deque(), False
@@ -103,8 +110,10 @@ class Publisher:
         if self.probing:
             self.probing = False
             self._suspects.pop(publication.likeness, None)
-            if len(publication.payload) >= self._suspect_bytes:
-                self._suspect_bytes = math.inf
+            if reason != _TOO_LARGE:
+                self.limit.accepted(len(publication.payload))
+        if reason == _TOO_LARGE:
+            self.limit.refused(max(len(publication.payload), _SMALL_BYTES))
         self._finish(publication, _REASONS.get(reason, Delivery.REFUSED if reason >= 0x80 else Delivery.ACCEPTED))
         self._send_waiting()
 
@@ -112,19 +121,23 @@ class Publisher:
         """The connection ended with this in flight. Gives why it is given up, if it is."""
         size, struck = len(publication.payload), self.probing and link.hung_up
         hang_ups = self._suspects[publication.likeness] = self._suspects.get(publication.likeness, 0) + struck
-        if not struck or hang_ups < (1 if size >= self._suspect_bytes else _HANG_UPS):
+        told = link.reason == _TOO_LARGE and size >= self.limit.refused_bytes
+        if not told and (not struck or hang_ups < (1 if self._is_large(size) else _HANG_UPS)):
             return None
         del self._suspects[publication.likeness]
-        if link.version_5 or size <= _SMALL_BYTES:  # MQTT 5 would have announced a limit
+        if not told and (link.reason == _NOT_AUTHORIZED or size <= (LARGE_BYTES if link.version_5 else _SMALL_BYTES)):
             return Delivery.REFUSED
-        self._suspect_bytes = min(self._suspect_bytes, size * 0.99)  # replies to one request differ by their timings
+        self.limit.refused(size)
         return Delivery.TOO_LARGE
+
+    def _is_large(self, size: int) -> bool:
+        return size >= 0.99 * self.limit.refused_bytes  # replies to one request differ by their timings
 
     def _send_waiting(self) -> None:
         while (link := self._link) and self._waiting and len(self._in_flight) < link.grants.window and not self.probing:
             publication, grants = self._waiting[0], link.grants
             size = len(publication.payload)
-            suspect = size >= self._suspect_bytes or bool(self._suspects and publication.likeness in self._suspects)
+            suspect = self._is_large(size) or bool(self._suspects and publication.likeness in self._suspects)
             if suspect and self._in_flight:
                 break
             self._waiting.popleft()

@@ -21,7 +21,11 @@ async def reload(node: Node, path: Path) -> None:
     try:
         fresh = await asyncio.to_thread(load_manifest, path)
     except (ManifestError, OSError) as error:
+        _tell_features(node, None)
         return _refuse(node, "; ".join(str(error).splitlines()[:10]))
+    _tell_features(node, fresh)
+    if fresh.http and node.manifest.http and fresh.http.token_file:
+        node.manifest = replace(node.manifest, http=replace(node.manifest.http, token_file=fresh.http.token_file))
     if fresh.fleet and node.manifest.fleet:  # a key loses its trust at once, whatever becomes of the rest
         node.manifest = replace(node.manifest, fleet=fresh.fleet)
         node.changed()
@@ -48,6 +52,11 @@ async def reload(node: Node, path: Path) -> None:
     node.changed()
     log.info("reloaded %s", path)
     return None
+
+
+def _tell_features(node: Node, fresh: Manifest | None) -> None:
+    for feature in node.features.values():
+        feature.reloading(fresh)
 
 
 def _refuse(node: Node, why: str) -> None:

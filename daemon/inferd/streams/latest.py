@@ -7,7 +7,7 @@ from typing import Any
 
 from inferd.core.jobs import Box
 from inferd.manifest.streams import Polygon
-from inferd.streams.feeds.feed import Drawing, Feed, Sample
+from inferd.streams.feeds.feed import Drawing, Feed, Sample, Sketch
 
 FULL_SIZE = 16384  # a longest side that scales no picture down
 JPEG = "image/jpeg"
@@ -53,11 +53,13 @@ class Latest:
         side = min(longest_side, max(image["width"], image["height"]))
         drawing = self._drawings.get(side)
         if drawing is None or (drawing.done() and not drawing.result()):
-            drawing = self._drawings[side] = self._feed.draw({"image": image}, {}, side)
+            drawing = self._drawings[side] = self._feed.draw(Sketch({"image": image}, {}, side))
         return drawing
 
-    def annotated(self, zones: Mapping[str, Polygon], longest_side: int) -> SampleFile | None:
-        drawing = self._feed.draw(self.result, zones, longest_side) if self.result and "image" in self.result else None
+    def annotated(self, zones: Mapping[str, Polygon], longest_side: int, most_bytes: int | None) -> SampleFile | None:
+        if self.result is None or "image" not in self.result:
+            return None
+        drawing = self._feed.draw(Sketch(self.result, zones, longest_side, None, most_bytes))
         return None if drawing is None else SampleFile(drawing, JPEG)
 
     def file(self, longest_side: int) -> SampleFile | None:
@@ -72,7 +74,7 @@ class Latest:
         """A part of the picture, at its own size."""
         if self.result is None or "image" not in self.result:
             return None
-        return self._to_keep(self._feed.draw({"image": self.result["image"]}, {}, FULL_SIZE, box))
+        return self._to_keep(self._feed.draw(Sketch({"image": self.result["image"]}, {}, FULL_SIZE, box)))
 
     def _to_keep(self, drawing: Drawing | None) -> SampleFile | None:
         if drawing is None:

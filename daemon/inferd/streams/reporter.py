@@ -13,6 +13,7 @@ from msgspec import UNSET
 from inferd.core.jobs import Outcome
 from inferd.mqtt.connection import Connection, Message
 from inferd.protocol.replies import envelope, timestamp
+from inferd.protocol.topics import with_parent
 from inferd.streams.events import Event, Origin
 from inferd.streams.outbox.outbox import Outbox
 from inferd.streams.tracking.track import Change
@@ -61,6 +62,10 @@ class Reporter(ABC):
             seq=self._events[origin.stream],
         )
 
+    def most_bytes(self) -> int | None:
+        """Of a picture that is to reach the broker."""
+        return None
+
     def snapshot(self, stream: str, jpeg: bytes) -> None:  # noqa: B027
         pass
 
@@ -95,7 +100,11 @@ class BusReporter(Reporter):
         self._withdrawn: set[str] = set()
 
     def start(self) -> None:
-        self._control.subscribe(f"{self._root}/+/state/#", self._clear_if_stale, qos=0)
+        for topic_filter in with_parent(f"{self._root}/+/state/#"):
+            self._control.subscribe(topic_filter, self._clear_if_stale, qos=0)
+
+    def most_bytes(self) -> int | None:
+        return self._control.most_bytes
 
     def snapshot(self, stream: str, jpeg: bytes) -> None:
         self._live(f"{stream}/snapshot", jpeg)

@@ -36,6 +36,10 @@ class Access:
     def __init__(self, token: str | None) -> None:
         self._digest = None if token is None else _digest(token)
 
+    def require(self, token: str | None) -> None:
+        """From now on this token and no other. With None, no token will do."""
+        self._digest = b"" if token is None else _digest(token)
+
     def check_site(self, request: web.Request, public: bool) -> None:
         """Another site may link to what is `public`, and do nothing else."""
         host = request.headers.get(hdrs.HOST, "localhost").lower()  # only HTTP/1.0 may leave it out, so no browser

@@ -13,6 +13,7 @@ from inferd.core.host import Host
 from inferd.core.jobs import Outcome
 from inferd.errors import SetupError, Status
 from inferd.manifest.addresses import listen_address
+from inferd.manifest.document import Manifest
 from inferd.mqtt.connection import Connection
 from inferd.protocol.replies import encode_brief, encode_reply, envelope
 from inferd.util.futures import called_back
@@ -46,6 +47,7 @@ class HttpServer(Feature):
         spec = host.manifest.http
         assert spec is not None
         self._host, self._listen = host, spec.listen
+        self._token_file = spec.token_file
         self._access = Access(spec.token_file and read_token(spec.token_file))
         self._history = History(time.monotonic)
         self._connections = OpenConnections()
@@ -84,6 +86,18 @@ class HttpServer(Feature):
         for refusal in [*self._connections.refused]:
             refusal.drop()
         await self._runner.cleanup()
+
+    def reloading(self, fresh: Manifest | None) -> None:
+        """A token loses its power at once, whatever becomes of the reload."""
+        self._token_file = (fresh.http.token_file if fresh and fresh.http else None) or self._token_file
+        if self._token_file:
+            token = problem = None
+            try:
+                token = read_token(self._token_file)
+            except SetupError as error:
+                problem = f"web: every client is refused, because {error} Then reload."
+            self._access.require(token)
+            self._host.report("web token", problem)
 
     def _follow_models(self) -> None:
         self._history.follow(self._host.workload.models)

@@ -14,7 +14,7 @@ from inferd.util.memory_file import borrow_through
 
 
 def _confine(rules: Confinement) -> list[str]:
-    for folder in map(Path, filter(None, rules.writable or ())):
+    for folder in map(Path, rules.writable):
         with suppress(OSError):  # it must exist to be allowed, and cannot be made afterwards
             folder.parent.mkdir(0o700, parents=True, exist_ok=True)
             folder.mkdir(exist_ok=True)

@@ -107,7 +107,7 @@ def _mqtt_section(mqtt: MqttSpec, node: str, files: dict[str, str]) -> dict[str,
     if mqtt.tls is not None and mqtt.tls.ca_file:
         files["ca.pem"], tls = Path(mqtt.tls.ca_file).read_text(encoding="utf-8-sig"), {"ca_file": "ca.pem"}
     section = _given(url=f"{scheme}://{rest}", prefix=mqtt.prefix != MqttSpec().prefix and mqtt.prefix)
-    section |= {"username": node, "password_file": f"mqtt{_SECRET}", "reply_topics": ["replies/#"]}
+    section |= {"username": node, "password_file": f"mqtt{_SECRET}"}
     return section if tls is None else section | {"tls": tls}
 
 

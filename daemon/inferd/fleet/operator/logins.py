@@ -9,7 +9,7 @@ from pathlib import Path
 from inferd.fleet.release import order_topic
 from inferd.manifest.document import Manifest
 from inferd.manifest.streams import source_kind
-from inferd.protocol.topics import client_status, node_root, pool_root
+from inferd.protocol.topics import client_status, further_discovery, node_root, pool_root
 from inferd.util.durable import write_durably
 
 PASSWORDS, ACL = "passwords", "inferd.acl"
@@ -39,7 +39,11 @@ def acl_lines(manifest: Manifest, discovery_topic: str) -> Iterator[str]:
     urls = (source.url for source in manifest.sources.values())
     rights += [("read", url.removeprefix("mqtt:")) for url in urls if source_kind(url) == "mqtt"]
     if manifest.home_assistant.discovery:
-        rights += [("read", "homeassistant/status"), ("write", discovery_topic)]
+        rights += [
+            ("read", "homeassistant/status"),
+            ("write", discovery_topic),
+            ("write", further_discovery(discovery_topic)),
+        ]
     yield f"user {node.name}"
     yield from (f"topic {how} {topic}" for how, topic in rights)
 

@@ -7,7 +7,7 @@ from inferd.fleet.operator.roster import Roster, connected
 from inferd.fleet.release import claimed, order_topic, status_topic
 from inferd.manifest.local import MqttSpec
 from inferd.mqtt.connection import Message
-from inferd.protocol.topics import node_root
+from inferd.protocol.topics import further_discovery, node_root
 
 
 async def clear_node(mqtt: MqttSpec, node: str, discovery_topic: str) -> int:
@@ -23,6 +23,7 @@ async def clear_node(mqtt: MqttSpec, node: str, discovery_topic: str) -> int:
         store, roster = BrokerStore(connection, mqtt), Roster(connection, mqtt.prefix, [node], everyone=False)
         for wildcard in ("models/+", "streams/#"):
             connection.subscribe(f"{root}/{wildcard}", hear, qos=0)
+        connection.subscribe(further_discovery(discovery_topic), hear, qos=0, optional=True)
         await roster.first_look()
         if (member := roster.members[node]).online:
             raise SetupError(f"{node} is online, and would publish it all again. Stop it first.")

@@ -12,9 +12,16 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from inferd.capture.messages import Play, Playing, Stopped
+from msgspec.structs import replace
+
+from inferd.capture.confining import confinement
+from inferd.capture.messages import Play, Playing, Stopped, Trusted
 from inferd.capture.pacing import LONGEST_REST_S, patience_of
+from inferd.errors import SetupError
+from inferd.ipc.secrets import secrets_of
+from inferd.manifest.document import Manifest
 from inferd.manifest.streams import SourceSpec, source_kind
+from inferd.streams.feeds.pins import Pin
 from inferd.streams.feeds.process import CaptureProcess
 from inferd.util.backoff import Backoff
 from inferd.util.futures import background
@@ -28,7 +35,7 @@ class Camera:
     """With `sound_rate_hz` it plays the source's sound, to its `listeners`. While it is `ok`, `problem` is a notice."""
 
     def __init__(
-        self, source: SourceSpec, max_megapixels: float, sound_rate_hz: int | None = None, shared: bool = False
+        self, source: SourceSpec, manifest: Manifest, sound_rate_hz: int | None = None, shared: bool = False
     ) -> None:
         self.sound_rate_hz, self._shared = sound_rate_hz, shared
         self.health = "starting"
@@ -39,7 +46,9 @@ class Camera:
         self.plays = 0  # how often it has been opened
         # Between frames, where the manifest says that it may be long.
         self.longest_gap_s = max(source.timeout_s or 0, LONGEST_REST_S if source.idle == "keyframes" else 0)
-        self._command = Play(source, max_megapixels, sound_rate_hz)
+        self._command, self._secrets = Play(source, manifest.limits.max_megapixels, sound_rate_hz), secrets_of(manifest)
+        pinned = source.verify and not source.ca_file and source.url.lower().startswith(("rtsps:", "https:"))
+        self._pin = Pin(manifest.node.state_dir, source.url) if pinned else None
         self._open_s, self._stall_s = patience_of(source)
         self._is_file = source_kind(source.url) == "file"
         self._began: float | None = None
@@ -63,7 +72,10 @@ class Camera:
         backoff = Backoff(0.5, 15.0)
         while True:
             self._began = None
-            await self._play()
+            try:
+                await self._play()
+            except SetupError as error:
+                self.health, self.problem = "failed", f"the source {error}"
             if self._began is not None and self._is_file:
                 return
             if self._began is not None and time.monotonic() - self._began > _STEADY_S + self._stall_s:
@@ -73,8 +85,16 @@ class Camera:
     async def _play(self) -> None:
         loop, over = asyncio.get_running_loop(), False
 
-        def heard(news: Playing | Stopped) -> None:
+        command = self._command
+        if self._pin:
+            command = replace(command, known=await asyncio.to_thread(self._pin.read), pin_file=str(self._pin.path))
+
+        def heard(news: Playing | Trusted | Stopped) -> None:
             nonlocal over
+            if isinstance(news, Trusted):
+                if self._pin and command.known != "system":
+                    self._pin.write(news.known)
+                return
             if over or limit.expired():
                 return
             if isinstance(news, Playing):
@@ -88,9 +108,9 @@ class Camera:
                 )
                 limit.reschedule(loop.time() + (0 if news.problem else _LINGER_S))
 
-        self.process = CaptureProcess(heard, self._pass_on, self._shared)
+        self.process = CaptureProcess(confinement(command.source, self._secrets), heard, self._pass_on, self._shared)
         self.plays += 1
-        self.process.tell(self._command)
+        self.process.tell(command)
         self._opened.set()
         self._opened.clear()
         with contextlib.suppress(TimeoutError), contextlib.closing(self.process):

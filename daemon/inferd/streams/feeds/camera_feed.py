@@ -5,8 +5,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Sequence
 
 import msgspec
 
@@ -15,9 +14,9 @@ from inferd.capture.watched import Watched
 from inferd.core.appearance import Appearance, Motion
 from inferd.core.jobs import Box, Form, Frame
 from inferd.core.stream_view import Counters
-from inferd.manifest.streams import Polygon, StreamSpec
+from inferd.manifest.streams import StreamSpec
 from inferd.streams.feeds.camera import Camera
-from inferd.streams.feeds.feed import Drawing, Feed, Sample
+from inferd.streams.feeds.feed import Drawing, Feed, Sample, Sketch
 from inferd.streams.feeds.process import CaptureProcess, StillsProcess, tickets
 
 
@@ -84,16 +83,14 @@ class CameraFeed(Feed):
         answer = self._taken and await self._taken[0].ask(self._number, DescribeBoxes(self._number, [*boxes]))
         return answer.appearances if answer else []
 
-    def draw(
-        self, result: dict[str, Any], zones: Mapping[str, Polygon], longest_side: int, crop: Box | None = None
-    ) -> Drawing | None:
+    def draw(self, sketch: Sketch) -> Drawing | None:
         if self._kept is not None and self._kept[0].alive:
-            return self._kept[0].draw(self._kept[1], result, zones, longest_side, crop)
+            return self._kept[0].draw(self._kept[1], sketch)
         if self._kept is None or self._held is None:
             return None
         lent = os.dup(self._held)
         frame = msgspec.structs.replace(self._kept[1], path=f"/proc/{os.getpid()}/fd/{lent}")
-        drawing = self._stills.draw(frame, result, zones, longest_side, crop)
+        drawing = self._stills.draw(frame, sketch)
         drawing.add_done_callback(lambda _: os.close(lent))
         return drawing
 

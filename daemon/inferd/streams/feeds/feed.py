@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from inferd.core.appearance import Appearance, Motion
 from inferd.core.jobs import Box, Form
@@ -24,6 +24,16 @@ class Sample:
     arrived: float  # on the monotonic clock
     form: Form = Form.FILE
     payload: Payload | None = None  # None if nothing moved
+
+
+class Sketch(NamedTuple):
+    """What to make of a picture."""
+
+    result: dict[str, Any]  # its size as `image`, and whatever is to be drawn on it
+    zones: Mapping[str, Polygon]
+    longest_side: int
+    crop: Box | None = None
+    most_bytes: int | None = None
 
 
 class Feed(ABC):
@@ -60,9 +70,7 @@ class Feed(ABC):
         """One for each box of the picture that `motion` was last given, or none."""
         return []
 
-    def draw(
-        self, result: dict[str, Any], zones: Mapping[str, Polygon], longest_side: int, crop: Box | None = None
-    ) -> Drawing | None:
+    def draw(self, sketch: Sketch) -> Drawing | None:
         """The picture that was last kept. This works even once the source has gone."""
         return None
 

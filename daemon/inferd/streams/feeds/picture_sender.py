@@ -1,7 +1,6 @@
 """One topic that sends picture files, as a feed."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from msgspec import Raw, Struct
 
@@ -11,9 +10,9 @@ from inferd.core.jobs import Box, Form
 from inferd.core.stream_view import Counters
 from inferd.errors import InferenceError, bad_request
 from inferd.files.pictures import picture_format, unwrapped
-from inferd.manifest.streams import Polygon, StreamSpec
+from inferd.manifest.streams import StreamSpec
 from inferd.protocol.routing import UNREADABLE, decode, read_routing
-from inferd.streams.feeds.feed import Drawing, Sample
+from inferd.streams.feeds.feed import Drawing, Sample, Sketch
 from inferd.streams.feeds.process import StillsProcess, tickets
 from inferd.streams.feeds.senders import RequestSender
 
@@ -56,10 +55,8 @@ class PictureSender(RequestSender):
         super().keep(sample)
         self._kept = bytes(sample.payload or b"")
 
-    def draw(
-        self, result: dict[str, Any], zones: Mapping[str, Polygon], longest_side: int, crop: Box | None = None
-    ) -> Drawing:
-        return self._stills.draw(self._kept, result, zones, longest_side, crop)
+    def draw(self, sketch: Sketch) -> Drawing:
+        return self._stills.draw(self._kept, sketch)
 
     def close(self) -> None:
         self._stills.forget(self._tap)

@@ -4,14 +4,16 @@ import asyncio
 import itertools
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
 
+from inferd.capture.confining import environment
 from inferd.capture.messages import (
     CaptureAnswer,
     CaptureCommand,
+    Confine,
     Delivered,
     DescribeBoxes,
     Draw,
@@ -22,13 +24,14 @@ from inferd.capture.messages import (
     Playing,
     Stopped,
     SurveyScene,
+    Trusted,
 )
 from inferd.capture.watched import Watched
 from inferd.core.appearance import Appearance, Motion
 from inferd.core.jobs import Box, Frame
+from inferd.ipc.confinement import Confinement
 from inferd.ipc.process import ChildProcess, describe_exit
-from inferd.manifest.streams import Polygon
-from inferd.streams.feeds.feed import Drawing
+from inferd.streams.feeds.feed import Drawing, Sketch
 from inferd.util.futures import resolve
 
 log = logging.getLogger(__name__)
@@ -42,7 +45,8 @@ _REST_S = 2.0  # between processes, so that a picture that kills one cannot keep
 class CaptureProcess:
     def __init__(
         self,
-        heard: Callable[[Playing | Stopped], None] = lambda news: None,
+        rules: Confinement,
+        heard: Callable[[Playing | Trusted | Stopped], None] = lambda news: None,
         sounded: Callable[[bytes], None] = lambda sound: None,
         shared: bool = False,
     ) -> None:
@@ -51,7 +55,10 @@ class CaptureProcess:
         self._asked: dict[int, asyncio.Future[Any]] = {}
         self._child = None
         try:
-            self._child = ChildProcess("inferd.capture", _DECODER, self._received, self._exited, shared=shared)
+            self._child = ChildProcess(
+                "inferd.capture", _DECODER, self._received, self._exited, environment=environment(), shared=shared
+            )
+            self.tell(Confine(rules))
         except OSError as error:
             self.ended.set_result(f"could not start: {error.strerror}")
 
@@ -73,17 +80,10 @@ class CaptureProcess:
             reply.set_result(None)
         return reply
 
-    def draw(
-        self,
-        picture: Frame | bytes,
-        result: dict[str, Any],
-        zones: Mapping[str, Polygon],
-        longest_side: int,
-        crop: Box | None = None,
-    ) -> Drawing:
+    def draw(self, picture: Frame | bytes, sketch: Sketch) -> Drawing:
         frame, body = (picture, b"") if isinstance(picture, Frame) else (None, picture)
         ticket = next(tickets)
-        return self.ask(ticket, Draw(ticket, frame, result, dict(zones), longest_side, crop), body)
+        return self.ask(ticket, Draw(ticket, frame, *sketch._replace(zones=dict(sketch.zones))), body)
 
     def close(self) -> None:
         if self._child is not None:
@@ -91,7 +91,7 @@ class CaptureProcess:
 
     def _received(self, messages: list[tuple[CaptureAnswer, memoryview]]) -> None:
         for answer, body in messages:
-            if isinstance(answer, Playing | Stopped):
+            if isinstance(answer, Playing | Trusted | Stopped):
                 self._heard(answer)
             elif isinstance(answer, Heard):
                 self._sounded(bytes(body))
@@ -110,8 +110,8 @@ class StillsProcess:
     It also draws the last frame of a camera whose own process has gone.
     """
 
-    def __init__(self, max_megapixels: float) -> None:
-        self._max_megapixels = max_megapixels
+    def __init__(self, max_megapixels: float, secrets: tuple[str, ...] = ()) -> None:
+        self._max_megapixels, self._rules = max_megapixels, Confinement(secrets=secrets)
         self._process: CaptureProcess | None = None
         self._rested_at = 0.0
 
@@ -132,15 +132,8 @@ class StillsProcess:
         answer = await self._watched(self._running().ask(tap, DescribeBoxes(tap, [*boxes])))
         return answer.appearances if answer else []
 
-    def draw(
-        self,
-        picture: Frame | bytes,
-        result: dict[str, Any],
-        zones: Mapping[str, Polygon],
-        longest_side: int,
-        crop: Box | None = None,
-    ) -> Drawing:
-        return self._watched(self._running().draw(picture, result, zones, longest_side, crop))
+    def draw(self, picture: Frame | bytes, sketch: Sketch) -> Drawing:
+        return self._watched(self._running().draw(picture, sketch))
 
     def forget(self, tap: int) -> None:
         if self._process is not None:
@@ -159,7 +152,7 @@ class StillsProcess:
 
     def _running(self) -> CaptureProcess:
         if self._process is None or (self._process.ended.done() and time.monotonic() >= self._rested_at):
-            self._process = CaptureProcess()
+            self._process = CaptureProcess(self._rules)
             self._process.ended.add_done_callback(self._ended)
         return self._process
 

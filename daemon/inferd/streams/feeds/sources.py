@@ -6,6 +6,7 @@ from weakref import WeakValueDictionary
 
 from inferd.core.host import Host
 from inferd.core.stream_view import Counters
+from inferd.ipc.secrets import secrets_of
 from inferd.manifest.streams import SourceSpec, source_kind
 from inferd.streams.feeds.camera import Camera
 from inferd.streams.feeds.camera_feed import CameraFeed
@@ -26,7 +27,7 @@ class Sources:
 
     def __init__(self, host: Host) -> None:
         self.subscriptions = Subscriptions(host)
-        self.stills = StillsProcess(host.manifest.limits.max_megapixels)
+        self.stills = StillsProcess(host.manifest.limits.max_megapixels, secrets_of(host.manifest))
         self._host = host
         self._cameras: list[tuple[SourceSpec, Camera]] = []
         self._queues: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()  # by model
@@ -46,7 +47,7 @@ class Sources:
         # A microphone opens only once, so it is played at a rate that other streams can share.
         if rate_hz and source_kind(source.url) == "alsa":
             rate_hz = max(rate_hz, _USUAL_RATE_HZ)
-        camera = Camera(source, self._host.manifest.limits.max_megapixels, rate_hz, self._has_several())
+        camera = Camera(source, self._host.manifest, rate_hz, self._has_several())
         self._cameras.append((source, camera))
         return camera
 

@@ -12,7 +12,9 @@ class Snapshots(Subscriber):
     def on_event(self, event: Event) -> None:
         if event.event == "enter" and self._latest.result is not self._shown:
             self._shown = self._latest.result
-            if file := self._latest.annotated(self._plan.spec.zones, _LONGEST_SIDE):
+            if file := self._latest.annotated(
+                self._plan.spec.zones, _LONGEST_SIDE, self._services.reporter.most_bytes()
+            ):
                 file.when_made(lambda jpeg, _: self._services.reporter.snapshot(event.stream, jpeg))
 
 

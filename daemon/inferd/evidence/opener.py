@@ -1,5 +1,6 @@
-"""`python -m inferd.evidence.comparer FD FD`: opens an input, to say whether `collect` has its like already."""
+"""`python -m inferd.evidence.opener FD FD`: opens a file, to compare it with those collected or to make it smaller."""
 
+import io
 import socket
 import sys
 from contextlib import suppress
@@ -12,8 +13,11 @@ def main() -> None:
     settle()
     connection = socket.socket(fileno=int(sys.argv[1]))
     confine()
+    from PIL import Image
+
+    from inferd.drawing import jpeg_within
     from inferd.errors import InferenceError
-    from inferd.evidence.messages import COMMANDS, Compared
+    from inferd.evidence.messages import COMMANDS, Opened, Shrink
     from inferd.evidence.thumbprints import alike, file_and_thumbprint
     from inferd.ipc.parent import ParentSocket
 
@@ -21,13 +25,17 @@ def main() -> None:
     with suppress(EOFError):
         while True:
             for command, payload in daemon.receive():
+                if isinstance(command, Shrink):
+                    with Image.open(io.BytesIO(payload), formats=["JPEG"]) as image:
+                        daemon.send(Opened(), jpeg_within(image, command.most_bytes))
+                    continue
                 try:
                     file, suffix, thumbprint = file_and_thumbprint(command.form, payload)
                 except InferenceError:
-                    daemon.send(Compared())
+                    daemon.send(Opened())
                 else:
                     repeats = any(alike(thumbprint, earlier) for earlier in command.earlier)
-                    daemon.send(Compared(suffix, thumbprint), b"" if repeats else bytes(file))
+                    daemon.send(Opened(suffix, thumbprint), b"" if repeats else bytes(file))
 
 
 if __name__ == "__main__":
