@@ -66,6 +66,7 @@ actions:
             - action: image.snapshot
               target: {entity_id: !input picture}
               data: {filename: "{{ folder }}/inferd/{{ file }}"}
+              continue_on_error: true
             - variables:
                 saved: "{{ is_state_attr(picture, 'evidence', event.evidence) }}"
   - action: !input notify

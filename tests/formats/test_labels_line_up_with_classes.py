@@ -103,6 +103,7 @@ def test_any_file_fits_the_model_or_is_a_model_error(text, classes, background):
         ("0 bolt\n1 bolts", 2, None, ("bolt", "bolts")),
         ("0 ???\n1 a\n2 ???\n3 ???\n4 b", 5, None, (None, "a", None, None, "b")),
         ("b,1\na,0", 2, None, ("a", "b")),
+        ("b,1.0\n,,\na,0.0", 2, None, ("a", "b")),
         ("open 0\nshut 1", 2, None, ("open", "shut")),
         ("level 0\nlevel 1", 2, None, ("level 0", "level 1")),
         ("name,label\nb,1\na,0", 2, None, ("a", "b")),

@@ -48,7 +48,7 @@ async def main(folder, broker_port):
     loader.async_setup(hass)
     hass.config_entries = config_entries.ConfigEntries(hass, {})
     await bootstrap.async_load_base_functionality(hass)
-    await core_config.async_process_ha_core_config(hass, {})
+    await core_config.async_process_ha_core_config(hass, {"media_dirs": {"local": str(folder / "media")}})
     config = await async_hass_config_yaml(hass)
     for component in ("http", "mqtt", "automation"):
         assert await async_setup_component(hass, component, config)

@@ -22,7 +22,7 @@ from tests.support.waiting import until
 class HomeAssistant:
     def __init__(self, folder, broker):
         self.folder, self.broker, self.process = folder, broker, None
-        folder.mkdir()
+        (folder / "media").mkdir(parents=True)
         shutil.copytree(ROOT / "config/home-assistant", folder / "blueprints/automation/inferd")
         occupancy, each = map(yaml.safe_load, examples("home-assistant.md", "yaml")[1:3])
         inputs = {

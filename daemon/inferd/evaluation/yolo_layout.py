@@ -52,9 +52,10 @@ def _in_folder(folder: Path, dataset: Dataset) -> dict[Path, Path | None]:
 
 
 def _in_list(root: Path, listing: Path, dataset: Dataset) -> dict[Path, Path | None]:
+    """A picture is a list of itself."""
     files, found = ListedFiles(listing.parent, input_files(root)), {}
     folders: dict[Path, dict[Path, Path | None]] = {}
-    for line in _lines(listing):
+    for line in _lines(listing) if listing.suffix.lower() in (".txt", ".list") else [listing.name]:
         if picture := files.find(line):
             if picture.parent not in folders:
                 folders[picture.parent] = _in_folder(picture.parent, Dataset([]))

@@ -21,6 +21,8 @@ _LISTS = ("names", "id2label", "label2id", "labels", "classes", "class_names", "
 _NUMBERED = re.compile(r"([0-9]{1,9})(?:\s*[:,;|=]|\s)\s*(.*)")
 _NUMBER_LAST = re.compile(r"(.*?[^\s:,;|=])(?:\s*([:,;|=\t])\s*| +)([0-9]{1,9})")
 _CODE = re.compile(r"/[a-z]/\w+|n[0-9]{2,8}")  # a class in Freebase or WordNet
+# How one writes an empty row, and perhaps the class 3 as the first or last cell.
+_SPREADSHEET = re.compile(r"^[,;]+$|^([0-9]+)\.0+(?=[,;\t])|(?<=[,;\t])([0-9]+)\.0+$", re.MULTILINE)
 _MOST_TITLES = 4
 _PBTXT_START = re.compile(r"^[ \t]*item[ \t]*:?\s*\{", re.MULTILINE)
 _PBTXT_TOKEN = re.compile(r"""#.*|[{}]|(\w+)(?:\s*:\s*("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|\w+))?""")
@@ -48,6 +50,7 @@ def parse_labels(data: bytes, source: str) -> list[Reading]:
         return [_from_literal(value, source)]
     if _PBTXT_START.search(text):
         return [Reading(_by_id(_pbtxt_items(text, source), source), from_one=True)]
+    text = _SPREADSHEET.sub(r"\1\2", text)
     lines = [line.strip() for line in text.rstrip().split("\n")]
     return _from_table(lines, source) or _from_lines(lines, source)
 

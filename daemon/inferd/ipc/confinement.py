@@ -40,6 +40,7 @@ _PR_SET_NO_NEW_PRIVS = 38
 _SYSTEM = (
     *("/bin", "/lib", "/lib64", "/usr/bin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/share", "/usr/local/lib"),
     *("/usr/local/share", "/etc/ld.so.cache", "/etc/localtime", "/proc", "/sys", "/dev/urandom", "/dev/zero"),
+    "/dev/full",
 )
 
 
