@@ -10,10 +10,14 @@ TEST_NEEDS += .cache/tflite-runtime-2.14/.made
 		$(PIP) install --no-deps --target $(@D) tflite-runtime==2.14.0 numpy==1.26.4; fi
 	@touch $@
 
-# OpenVINO's execution provider, which is built for x86-64 alone. Its telemetry package is left out.
+# OpenVINO, and its execution provider, which is built for x86-64 alone. Their telemetry package is left out.
 ifeq ($(shell uname -m),x86_64)
-TEST_NEEDS += .cache/onnxruntime-openvino/.made
+TEST_NEEDS += .cache/onnxruntime-openvino/.made .cache/openvino/.made
 endif
+.cache/openvino/.made: $(VENV)/.made
+	rm -rf $(@D)
+	$(PIP) install --no-deps --no-compile --target $(@D) openvino
+	@touch $@
 .cache/onnxruntime-openvino/.made: $(VENV)/.made
 	rm -rf $(@D)
 	$(PIP) install --no-deps --no-compile --target $(@D) onnxruntime-openvino==1.24.1

@@ -52,6 +52,9 @@ def fit_jpeg(
 ) -> _Placement:
     """Decode as little of a JPEG as `target` needs, upright by its EXIF orientation, and write the tensor to `out`."""
 
+def jpeg_size(jpeg: _Buffer, target: _Target, max_pixels: int, max_bytes: int = ..., /) -> tuple[int, int]:
+    """The upright width and height, from the header."""
+
 def decode_jpeg(
     jpeg: _Buffer, target: _Target, crops: tuple[_Box, ...], max_pixels: int, max_bytes: int = ..., /
 ) -> object:

@@ -118,6 +118,25 @@ static PyObject *py_fit_jpeg(PyObject *Py_UNUSED(module), PyObject *args)
     return finish(&loans, status == JPEG_DECODED ? placement(&jpeg.plan) : refuse(status, &jpeg));
 }
 
+static PyObject *py_jpeg_size(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Loans loans = {0};
+    PyObject *given, *given_target;
+    Tensor file, table;
+    Target target = {0};
+    JpegLimits limits;
+    if (!PyArg_ParseTuple(args, "OO!L|L:jpeg_size", &given, &PyTuple_Type, &given_target, &limits.pixels,
+                          &limits.bytes) ||
+        !borrow(&loans, given, "jpeg", UINT8, &file) || !read_target(&loans, given_target, &target, &table))
+        return finish(&loans, NULL);
+    Jpeg jpeg;
+    limits.bytes = -1; /* so that it stops after the header */
+    JpegStatus status = jpeg_decode(file.data, file.count, limits, (double[]){0, 0, 1, 1}, 1, &target, &jpeg);
+    if (status != JPEG_NEEDS_ROOM)
+        return finish(&loans, refuse(status, &jpeg));
+    return finish(&loans, Py_BuildValue("ii", jpeg.plan.upright[0], jpeg.plan.upright[1]));
+}
+
 /* A decoded JPEG with its own memory, so that it outlasts the call. */
 typedef struct {
     Jpeg jpeg;
@@ -246,6 +265,7 @@ int add_pictures(PyObject *module)
 {
     static PyMethodDef functions[] = {
         {"fit_jpeg", py_fit_jpeg, METH_VARARGS, NULL},
+        {"jpeg_size", py_jpeg_size, METH_VARARGS, NULL},
         {"decode_jpeg", py_decode_jpeg, METH_VARARGS, NULL},
         {"fit_decoded", py_fit_decoded, METH_VARARGS, NULL},
         {"fit_pixels", py_fit_pixels, METH_VARARGS, NULL},

@@ -1,6 +1,6 @@
 import pytest
 
-from inferd.formats.optimize import trial
+from inferd.optimize import trial
 from tests.support.startup import at_startup
 
 
@@ -8,6 +8,6 @@ from tests.support.startup import at_startup
 def always_faster(monkeypatch, tmp_path):
     """Leaves this machine's speed out of a verdict, here and in the rewriting process."""
     monkeypatch.setattr(trial, "speedup", lambda *_: 2.0)
-    code = "from inferd.formats.optimize import trial; trial.speedup = lambda *_: 2.0"
-    monkeypatch.setenv("PYTHONPATH", at_startup(tmp_path, "inferd.formats.optimize", code)["PYTHONPATH"])
+    code = "from inferd.optimize import trial; trial.speedup = lambda *_: 2.0"
+    monkeypatch.setenv("PYTHONPATH", at_startup(tmp_path, "inferd.optimize", code)["PYTHONPATH"])
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))

@@ -3,7 +3,7 @@ import pytest
 
 import inferd
 from inferd.formats import describe
-from inferd.formats.optimize.onnx import respell
+from inferd.optimize.respelling import respell
 from inferd.runtimes.onnx import onnx_runtime, open_session, session_options
 from tests.support import onnx_models
 from tests.support.data import real
@@ -49,6 +49,7 @@ def test_the_passes_change_no_value(tmp_path, seed):
         assert theirs.dtype == ours.dtype and np.array_equal(theirs, ours) and len(np.unique(ours)) > 3
 
 
+@pytest.mark.usefixtures("always_faster")
 def test_a_real_classifier_keeps_its_answers_and_a_float_model_is_left_alone():
     path = real("models/onnx/mobilenet_v2_1.0_224_int8_per_tensor.onnx")
     models = [inferd.load(path, optimize=optimize) for optimize in (False, True)]

@@ -7,18 +7,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from inferd.formats.optimize import rewrite as rewriting
-from inferd.formats.optimize import trial
-from inferd.formats.optimize.artifact import unpack
-from inferd.formats.optimize.graph import read, write
-from inferd.formats.optimize.pruning import cut_tail
-from inferd.formats.optimize.rewrite import rewrite
-from inferd.formats.optimize.signed import to_int8
-from inferd.formats.optimize.simplify import convert_by_table, join_depthwise, pair_pixels, pool_by_mean
-from inferd.inputs.pictures import PictureInput
+from inferd.optimize import rewrite as rewriting
+from inferd.optimize import trial
+from inferd.optimize.artifact import unpack
+from inferd.optimize.post_process import cut_post_process
+from inferd.optimize.rewrite import rewrite
+from inferd.optimize.signed import to_int8
+from inferd.optimize.simplify import convert_by_table, join_depthwise, pair_pixels, pool_by_mean
+from inferd.optimize.tflite import read
 from tests.support import quantized_models as models
 from tests.support import tflite
-from tests.support.accuracy import coco_pictures
 from tests.support.data import real
 
 quick = settings(max_examples=20, deadline=None, derandomize=True, database=None)
@@ -26,7 +24,7 @@ YOLO = "models/yolo_copyleft/yolo11n_full_integer_quant_416.tflite"
 
 
 def outputs(graph, probes):
-    variant = trial.Variant(write(graph))
+    variant = trial.Variant(graph)
     return np.stack([variant(probe)[0] for probe in probes])
 
 
@@ -91,8 +89,8 @@ def test_a_legacy_model_is_rewritten_behind_the_same_tensors():
     artifact = rewrite(model)
     assert unpack(artifact).passes == ["to_int8", "pair_pixels", "pool_by_mean", "convert_by_table"]
     original, rewritten = read(model), read(artifact)
-    assert (rewritten.inputs, rewritten.outputs) == (original.inputs, original.outputs)
-    assert all(rewritten.tensors[index] == original.tensors[index] for index in original.inputs + original.outputs)
+    theirs, ours = ([each.tensors[index] for index in each.inputs + each.outputs] for each in (original, rewritten))
+    assert theirs == ours
 
 
 @pytest.mark.usefixtures("always_faster")
@@ -115,7 +113,7 @@ def test_a_faulty_pass_is_caught_by_the_probes(build, monkeypatch):
         weights.values = weights.values[::-1]
         return True
 
-    monkeypatch.setattr(rewriting, "_PASSES", (to_int8, swap_channels))
+    monkeypatch.setitem(rewriting._PASSES, "tflite", (to_int8, swap_channels))
     assert "disagrees" in unpack(rewrite(build().bytes())).declined
 
 
@@ -129,15 +127,9 @@ def test_rows_that_the_post_process_leaves_unwritten_are_no_disagreement():
     assert "cut_tail" in unpack(rewrite(models.ssd(least_score=0.999).bytes())).passes
 
 
-def whole_and_staged(graph):
-    graph = graph.part(graph.inputs, graph.outputs)
-    main, head = cut_tail(graph)
-    return trial.Variant(write(graph)), trial.Variant(write(main), head), main
-
-
 def test_an_ssd_in_stages_gives_every_box_that_reaches_the_floor():
     graph = signed(models.ssd())
-    whole, staged, _ = whole_and_staged(graph)
+    whole, staged = trial.Variant(graph), trial.Variant(*cut_post_process(graph.part(graph.inputs, graph.outputs)))
     for probe in trial.probes(graph):
         expected = whole(probe)
         assert expected[2].min() > 0.1
@@ -145,38 +137,3 @@ def test_an_ssd_in_stages_gives_every_box_that_reaches_the_floor():
             found = staged(probe, floor)
             for theirs, ours in zip(expected[:3], found[:3], strict=True):
                 assert np.array_equal(theirs[expected[2] >= floor], ours[found[2] >= floor])
-
-
-def test_a_yolo_in_stages_gives_every_box_that_reaches_the_floor_for_less_work():
-    graph = read(real(YOLO).read_bytes())
-    whole, staged, main = whole_and_staged(graph)
-    door, tensor = PictureInput(416, 416, 3, np.int8), np.empty((1, 416, 416, 3), np.int8)
-    quantization, compared = graph.tensors[graph.outputs[0]].quantization, 0
-    for path, _ in [*coco_pictures()][:16]:
-        door.from_file(path.read_bytes(), tensor)
-        (expected,) = whole([tensor])
-        best = (expected[0, 4:].max(0).astype(int) - quantization.zero_point) * quantization.scale
-        for floor in (0.02, 0.4):
-            (found,) = staged([tensor], floor)
-            assert np.array_equal(found[0, 4:], expected[0, 4:])
-            assert np.array_equal(found[..., best >= floor], expected[..., best >= floor])
-            compared += np.sum(best >= floor)
-    assert compared > 1000
-
-    def products(part):
-        convs = part.named("CONV_2D")
-        return sum(math.prod(part.shape(each.outputs[0])[1:3] + part.shape(each.inputs[1])) for each in convs)
-
-    assert products(main) < 0.8 * products(graph)
-
-
-def test_a_yolov5_in_stages_gives_every_row_that_reaches_the_floor_and_no_stale_one():
-    whole, staged, main = whole_and_staged(read(real("models/yolo_copyleft/yolov5n-fp16.tflite").read_bytes()))
-    assert [main.shape(index)[1] for index in main.outputs] == [80, 40, 20]
-    door, tensor = PictureInput(640, 640, 3, np.float32, mean=0, std=255), np.empty((1, 640, 640, 3), np.float32)
-    for (path, _), floor in zip(coco_pictures(), (0.01, 0.4, 0.1, -math.inf), strict=False):
-        door.from_file(path.read_bytes(), tensor)
-        expected, found = whole([tensor])[0][0], staged([tensor], floor)[0][0]
-        kept = found.any(1)
-        assert kept[expected[:, 4] >= floor].all() and 0 < kept.sum() <= np.sum(expected[:, 4] >= 0.98 * floor)
-        np.testing.assert_allclose(found[kept], expected[kept], atol=1e-5)

@@ -8,13 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from inferd.core.model_info import Quantization
 from inferd.engine.local import LocalModel
 from inferd.files.bundles import close_bundle, open_bundle
-from inferd.formats.optimize import store
-from inferd.formats.optimize.artifact import VERSION, PostProcess, Stage, Verdict, pack, unpack
-from inferd.formats.optimize.rewrite import rewrite
 from inferd.manifest.models import ModelSpec
+from inferd.optimize import store
+from inferd.optimize.artifact import VERSION, Verdict, pack
+from inferd.optimize.rewrite import rewrite
 from tests.support import quantized_models as models
 from tests.support import tflite
 
@@ -34,9 +33,9 @@ def made(monkeypatch, always_faster):
     """Rewrites in this process, and lists the files that it was asked for."""
     names = []
 
-    def make(source):
+    def make(source, options):
         names.append(Path(source.name).name)
-        return rewrite(Path(source.path).read_bytes())
+        return rewrite(Path(source.path).read_bytes(), options)
 
     monkeypatch.setattr(store, "_make", make)
     return names
@@ -103,7 +102,7 @@ def test_a_damaged_entry_is_made_again(start, made, tmp_path, spoil):
 
 def test_another_runtime_gets_its_own_verdict(start, made, monkeypatch):
     start()
-    monkeypatch.setattr("ai_edge_litert.__version__", "99.0")
+    monkeypatch.setattr(store, "_RUNTIMES", (*store._RUNTIMES, "numpy"))
     start()
     assert len(made) == 2
 
@@ -157,12 +156,3 @@ def test_a_rewrite_that_dies_or_hangs_leaves_the_file_serving(start, tmp_path, m
     assert not optimized
     assert cause in caplog.text
     assert not entries(tmp_path), "the next start must try again"
-
-
-def test_version_1_had_other_passes_but_the_same_format(monkeypatch):
-    assert unpack(VERSION_1) is None
-    monkeypatch.setattr("inferd.formats.optimize.artifact.VERSION", 1)
-    stage = Stage(b"stage", [0], [1])
-    head = PostProcess(Quantization(0.5, -128), 1, b"anchors", stage, stage, [0, 1, 2, 3])
-    assert VERSION_1.startswith(b"main")
-    assert unpack(VERSION_1) == Verdict(version=1, passes=["to_int8"], speedup=2.0, outputs=[7, 8], head=head)

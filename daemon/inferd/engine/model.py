@@ -20,6 +20,7 @@ from inferd.inputs import Array
 from inferd.inputs.ports import View
 from inferd.inputs.spectra import FrameMemory
 from inferd.inputs.tensors import DTYPES, Conformed, conform, dequantize, from_raw, quantize
+from inferd.optimize.artifact import LEAST_FLOOR, RewriteOptions
 from inferd.protocol.requests import Request, over_limit
 from inferd.runtimes.base import Accelerator, Executor
 from inferd.tasks.audio import Audio
@@ -56,7 +57,7 @@ class ResidentModel:
         self._own_file = files.get(accelerator.file_key)
         executor = None
         if self._own_file is None and accelerator.file_key in bundle.files:
-            executor = accelerator.load(bundle, None, True)
+            executor = accelerator.load(bundle, None, RewriteOptions())
         try:
             self._describe(files, executor)
             if executor is None and self.task.runs_model:
@@ -94,7 +95,11 @@ class ResidentModel:
             raise model_error(
                 f"model {self.bundle.name} needs `{self._accelerator.file_key}` to run on {device}. Add it."
             )
-        return self._accelerator.load(self.bundle, self._own_file, self.task.takes == "picture")
+        task, pictures = self.task, None
+        if task.takes == "picture":
+            shapes = tuple(tensor.shape for tensor in self._file.inputs)
+            pictures = RewriteOptions(shapes, task.span, task.letterboxed and self._lends, task.prunes)
+        return self._accelerator.load(self.bundle, self._own_file, pictures)
 
     def _test_run(self) -> None:
         inputs = [_filled(port.tensor, 1) for port in self.ports.main.inputs.ports]
@@ -132,18 +137,17 @@ class ResidentModel:
         view = self.view(request)
         if request.picture is not None:
             threshold = self.task.threshold if request.options.threshold is None else request.options.threshold
-            floor = self._floor(threshold if request.outputs is None else None)
-            buffer = self.shared.executor.lend() if lend and self._lends else None
-            if buffer is not None:
+            read_from = threshold if threshold and request.outputs is None else -math.inf
+            floor, executor = read_from if self.task.prunes else -math.inf, self.shared.executor
+            if lend and executor.has_canvases and read_from >= LEAST_FLOOR:
+                return RunPlan([[None]], self.task.prepare(request, executor.lend), floor=floor)
+            if lend and self._lends and (buffer := executor.lend()) is not None:
                 return RunPlan([[None]], self.task.prepare(request, buffer), floor=floor)
             buffer, context = self.picture(request)
             return RunPlan([[buffer, *self.task.fixed_inputs]], context, floor=floor)
         if self.hears(request):
             return self.audio(request)
         return self.tensors(request, view, self.conformed(request, view), apart=True)
-
-    def _floor(self, threshold: float | None) -> float:
-        return threshold if self.task.prunes and threshold else -math.inf
 
     def view(self, request: Request) -> View:
         """The tensors that a request speaks of. Refuses unknown names before anything runs."""

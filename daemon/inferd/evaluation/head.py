@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inferd.formats.optimize import graph
-from inferd.formats.optimize.graph import Graph, GraphTensor, Operator, options
 from inferd.inputs import Array
+from inferd.optimize.graph import Graph, GraphTensor, Operator
+from inferd.optimize.tflite import options, write
 
 _SHRINKAGE = 0.8
 _FOLDS = 10
@@ -94,7 +94,7 @@ def head_file(head: Head, labels: Sequence[str]) -> bytes:
         Operator("FULLY_CONNECTED", [unit, weights, biases], [logits], options("FullyConnected")),
         Operator("SOFTMAX", [logits], [scores], options("Softmax", beta=1.0)),
     ]
-    file = io.BytesIO(graph.write(model, compact=True))
+    file = io.BytesIO(write(model))
     with zipfile.ZipFile(file, "a") as packed:
         lines = (f"{number} {' '.join(label.split())}\n" for number, label in enumerate(labels))
         packed.writestr(zipfile.ZipInfo("labels.txt"), "".join(lines))

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
 import numpy as np
@@ -16,18 +16,24 @@ from inferd.core.jobs import Box, Frame
 from inferd.errors import InferenceError, bad_request, model_error, too_large
 from inferd.files.pictures import JPEG, unwrapped, why_no_picture
 from inferd.files.pictures import picture_format as picture_format
-from inferd.inputs import Array
+from inferd.inputs import Array, Buffer
 from inferd.inputs.frame_memory import frame_planes
 from inferd.inputs.picture_memory import UNASKED_BYTES, room_for
-from inferd.protocol.requests import SharedPicture
+from inferd.protocol.requests import Pixels, SharedPicture
 from inferd.util.buffers import Payload
 
 # "corner" is a letterbox with the picture at top left, and "pad" is one that never enlarges it.
 Resize = Literal["stretch", "letterbox", "crop", "corner", "pad"]
 
 T = TypeVar("T")
-_Fit = Callable[[Array, Box | None], tuple[int, int, float, float, float, float, int]]  # fills a tensor from a crop
+_TURNED = (5, 6, 7, 8)  # EXIF orientations that swap width and height
 _frame_decoder = msgspec.msgpack.Decoder(Frame)
+
+
+class _Picture(NamedTuple):
+    width: int  # upright
+    height: int
+    fit: Callable[..., Any]  # takes a target, the tensor to fill and a crop, and gives the fields of a `Geometry`
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,27 +99,56 @@ class PictureInput:
         table = _level_table(channels, np.dtype(dtype), mean, std, quant)
         self._target = (width, height, channels, planar, get_args(Resize).index(resize), fill, table, bgr)
         self._max_pixels = int(min(max_megapixels, 1e6) * 1e6)
+        self.span = float(table.min()), float(table.max())
+        self.pads = resize not in ("stretch", "crop")
 
-    def from_file(self, payload: Payload, out: Array, crop: Box | None = None) -> Geometry:
+    def from_file(self, payload: Payload, out: Buffer, crop: Box | None = None) -> Geometry:
         """Fill `out` from a picture file's bytes. Raises `InferenceError`: `bad_request` or `too_large`."""
-        _check_crop(crop)
         if payload[:3] != JPEG and (payload := unwrapped(payload))[:3] != JPEG:
-            with self._decoded(payload) as fit:
-                placement = fit(out, crop)
-                del fit  # with its pixels, before the next large picture has its turn
-            return Geometry(*placement)
-        return Geometry(*self._of_jpeg(_native.fit_jpeg, payload, self._target, out, crop))
+            with self._decoded(payload) as picture:
+                geometry = self._fill(picture, out, crop)
+                del picture  # with its pixels, before the next large picture has its turn
+            return geometry
+        size = self._of_jpeg(_native.jpeg_size, payload, self._target) if callable(out) else (0, 0)
+        return self._fill(_Picture(*size, partial(self._of_jpeg, _native.fit_jpeg, payload)), out, crop)
 
-    def from_shared(self, picture: SharedPicture, out: Array, crop: Box | None) -> Geometry:
+    def from_shared(self, picture: SharedPicture, out: Buffer, crop: Box | None) -> Geometry:
         """As `from_file`, for one of the picture's `crops`."""
         _check_crop(crop)
-        if picture.fit is None and (file := unwrapped(picture.file))[:3] == JPEG:
+        if picture.decoded is None and (file := unwrapped(picture.file))[:3] == JPEG:
             decoded = self._of_jpeg(_native.decode_jpeg, file, self._target, picture.crops)
-            picture.fit = partial(_native.fit_decoded, decoded, self._target)
-        elif picture.fit is None:
-            with self._decoded(file) as picture.fit:
+            size = self._of_jpeg(_native.jpeg_size, file, self._target)
+            picture.decoded = _Picture(*size, partial(_native.fit_decoded, decoded))
+        elif picture.decoded is None:
+            with self._decoded(file) as picture.decoded:
                 pass
-        return Geometry(*picture.fit(out, crop))
+        return self._fill(picture.decoded, out, crop)
+
+    def from_pixels(self, pixels: Pixels, out: Buffer, crop: Box | None = None) -> Geometry:
+        size = pixels.width, pixels.height
+        if math.prod(size) > self._max_pixels:
+            raise self._refusal(_native.PictureTooLarge(*size))
+        return self._fill(_Picture(*size, partial(_native.fit_pixels, pixels.data, *size, 3, 1)), out, crop)
+
+    def from_frame(self, frame: Frame | Payload, out: Buffer, crop: Box | None = None) -> Geometry:
+        """Fill `out` from a video frame in shared memory: a `Frame`, or the payload of a `Form.FRAME` job."""
+        if not isinstance(frame, Frame):
+            frame = _frame_decoder.decode(frame)
+        fit = partial(_native.fit_frame, frame_planes(frame), frame.width, frame.height, frame.full_range, frame.bt709)
+        return self._fill(_Picture(frame.width, frame.height, fit), out, crop)
+
+    def _fill(self, picture: _Picture, out: Buffer, crop: Box | None) -> Geometry:
+        _check_crop(crop)
+        if not callable(out):
+            return Geometry(*picture.fit(self._target, out, crop))
+        left, top, right, bottom = (min(max(side, 0), 1) for side in crop or (0, 0, 1, 1))
+        canvas = out(max((right - left) * picture.width, 1) / max((bottom - top) * picture.height, 1))
+        whole_width, whole_height, channels, planar, *rest = self._target
+        height, width = canvas.shape[2:] if planar else canvas.shape[1:3]
+        fitted = Geometry(*picture.fit((width, height, channels, planar, *rest), canvas, crop))
+        return replace(
+            fitted, x_scale=fitted.x_scale * whole_width / width, y_scale=fitted.y_scale * whole_height / height
+        )
 
     def _of_jpeg(self, decode: Callable[..., T], *arguments: Any) -> T:
         try:
@@ -126,7 +161,7 @@ class PictureInput:
             raise self._refusal(error) from None
 
     @contextmanager
-    def _decoded(self, payload: Payload) -> Iterator[_Fit]:
+    def _decoded(self, payload: Payload) -> Iterator[_Picture]:
         kind = picture_format(payload)
         if kind is None:
             raise bad_request(why_no_picture(payload))
@@ -138,7 +173,10 @@ class PictureInput:
                 room_for(width, height, needed),
             ):
                 pixels, orientation = decode()
-                yield partial(_native.fit_pixels, pixels, width, height, pixels.shape[2], orientation, self._target)
+                yield _Picture(
+                    *((height, width) if orientation in _TURNED else (width, height)),
+                    partial(_native.fit_pixels, pixels, width, height, pixels.shape[2], orientation),
+                )
                 del pixels
         except _native.PictureError as error:
             raise self._refusal(error) from None
@@ -150,18 +188,6 @@ class PictureInput:
         return too_large(
             f"the picture is {width} x {height}, over the limit of {self._max_pixels / 1e6:g} megapixels; "
             "send a smaller one, or raise limits.max_megapixels"
-        )
-
-    def from_frame(self, frame: Frame | Payload, out: Array, crop: Box | None = None) -> Geometry:
-        """Fill `out` from a video frame in shared memory: a `Frame`, or the payload of a `Form.FRAME` job."""
-        _check_crop(crop)
-        if not isinstance(frame, Frame):
-            frame = _frame_decoder.decode(frame)
-        planes = frame_planes(frame)
-        return Geometry(
-            *_native.fit_frame(
-                planes, frame.width, frame.height, frame.full_range, frame.bt709, self._target, out, crop
-            )
         )
 
 

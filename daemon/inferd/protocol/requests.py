@@ -6,7 +6,6 @@ payload never becomes more Python objects than the limits here allow.
 
 import binascii
 import re
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
@@ -56,13 +55,21 @@ class SharedPicture:
 
     def __init__(self, file: Payload, crops: tuple[Box, ...]) -> None:
         self.file, self.crops = file, crops
-        self.fit: Callable[..., Any] | None = None  # fills a tensor from a crop, once the file is decoded
+        self.decoded: Any = None
+
+
+class Pixels(Struct, gc=False):
+    """A picture that a program in this process holds: packed rows of red, green and blue."""
+
+    data: Any
+    width: int
+    height: int
 
 
 class Request(Struct, gc=False):
     """At most one of `picture`, `audio`, `raw` and `inputs` is set."""
 
-    picture: Payload | SharedPicture | Frame | None = None  # bytes are a picture file, or else no known file
+    picture: Payload | SharedPicture | Frame | Pixels | None = None  # bytes are a picture file, or else no known file
     audio: Payload | None = None  # a WAV file
     raw: Payload | None = None  # the only input's own bytes
     inputs: list[Given] | dict[str, Given] | None = None

@@ -50,22 +50,22 @@ class Search:
     ) -> None:
         self._spec, self._content, self._limits = spec, content, limits
         self._original, self._advance, self._task = original, advance, original.info.task
-        self._compared = replace(spec, **_COMPARED_WITH.get(self._task, {}))
+        self._compared = replace(spec, optimize=False, **_COMPARED_WITH.get(self._task, {}))
         self._truth: dict[bytes, Result] = {}
 
     def run(
         self, file: Description, calibrating: Sequence[bytes], held_back: Sequence[bytes], least: float
     ) -> QuantizedModel:
         """The first model that agrees on both sets of requests or is too slow, or else the last that was timed."""
-        with _tools():
-            self._graph: FloatGraph = resolve_name(_GRAPHS[file.format])(self._content, file)
-            calibration, layers = Calibration(self._graph), self._graph.layers()
-            for request in calibrating:
-                self._original.result(request, calibration.add)
-        if not layers:
-            raise SetupError("the model has no convolution or dense layer, and only those gain from 8 bits.")
-        self._ranges = calibration.ranges()
         with TrialModel(self._compared, self._content, self._limits) as model:
+            with _tools():
+                self._graph: FloatGraph = resolve_name(_GRAPHS[file.format])(self._content, file)
+                calibration, layers = Calibration(self._graph), self._graph.layers()
+                for request in calibrating:
+                    model.result(request, calibration.add)
+            if not layers:
+                raise SetupError("the model has no convolution or dense layer, and only those gain from 8 bits.")
+            self._ranges = calibration.ranges()
             self._truth = {request: model.result(request) for request in (*calibrating, *held_back)}
         for requests in (calibrating, held_back):
             if self._agreement([self._truth[request] for request in requests], requests) is None:
@@ -104,7 +104,7 @@ class Search:
     def _tried(self, content: bytes, requests: Sequence[bytes]) -> float:
         self._advance()
         try:
-            with TrialModel(replace(self._compared, optimize=False), content, self._limits) as model:
+            with TrialModel(self._compared, content, self._limits) as model:
                 if (model.info.task, model.info.labels) != (self._task, self._original.info.labels):
                     raise SetupError(f"in 8 bits the model would not be served as it is now, but as {model.info.task}.")
                 return self._agreement([model.result(request) for request in requests], requests) or 0.0

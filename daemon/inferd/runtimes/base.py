@@ -12,6 +12,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from pkgutil import resolve_name
 
 from inferd.core.bundles import Bundle, BundledFile
@@ -20,6 +21,7 @@ from inferd.formats.description import Description
 from inferd.inputs import Array as Array
 from inferd.ipc.messages import Open
 from inferd.manifest.device_kinds import file_key
+from inferd.optimize.artifact import RewriteOptions
 from inferd.runtimes import RUNTIMES
 
 
@@ -31,6 +33,7 @@ class Executor:
     outputs: tuple[TensorInfo, ...] = ()
 
     optimized = False  # it runs a rewrite of the file, with the same inputs and outputs
+    has_canvases = False  # see `lend`
     proven = False  # set by the engine after the test run: a failure from then on may be the request's fault
     may_refuse_blanks = False  # the file does not say which inputs it accepts, so its test run may fail
 
@@ -52,8 +55,11 @@ class Executor:
     def reset(self) -> None:
         """Forget all state, as if just loaded."""
 
-    def lend(self) -> Array | None:
-        """The first input's own memory, to be filled and dropped before `submit`. None if it lends none."""
+    def lend(self, aspect: float | None = None) -> Array | None:
+        """The first input's own memory, to be filled and dropped before `submit`. None if it lends none.
+
+        For a picture of this width over height it may be a smaller canvas, which stands for the input's top left.
+        """
         return None
 
     def adapt(self, position: int, values: Array) -> Array:
@@ -80,8 +86,8 @@ class Accelerator(ABC):
         self._outputs: deque[list[Array]] = deque()
 
     @abstractmethod
-    def load(self, bundle: Bundle, file: Description | None, pictures: bool) -> Executor:
-        """`file` describes `bundle.files[file_key]` if inferd can read it. `pictures`: the task takes pictures."""
+    def load(self, bundle: Bundle, file: Description | None, pictures: RewriteOptions | None) -> Executor:
+        """`file` describes `bundle.files[file_key]` if inferd can read it. `pictures` is for a task that takes them."""
 
     def unload(self, executor: Executor) -> None:
         executor.close()
@@ -112,8 +118,14 @@ class Cpu(Accelerator):
 
     on_host = True
 
-    def load(self, bundle: Bundle, file: Description | None, pictures: bool) -> Executor:
+    def load(self, bundle: Bundle, file: Description | None, pictures: RewriteOptions | None) -> Executor:
         assert file is not None
         self.spare_cores = 0
-        executor: Executor = resolve_name(RUNTIMES[file.format])(self, bundle, file, pictures)
-        return executor
+        original: Callable[[], Executor] = partial(
+            resolve_name(RUNTIMES[file.format]), self, bundle, file, bool(pictures)
+        )
+        if pictures:
+            from inferd.runtimes.rewritten import rewritten
+
+            return rewritten(self, bundle, file, pictures, original) or original()
+        return original()

@@ -25,6 +25,7 @@ from inferd.formats.description import Description
 from inferd.ipc.messages import Open
 from inferd.manifest.device_kinds import file_key
 from inferd.manifest.models import Normalize
+from inferd.optimize.artifact import RewriteOptions
 from inferd.runtimes.base import Accelerator, Array, Executor
 
 _SETUP_MS = 20_000  # for firmware and NEFs. Without a timeout, kp waits for ever
@@ -110,7 +111,7 @@ class Kneron(Accelerator):
             # The cause must live until the worker exits: finalising a failed connection crashes kp 2.x.
             raise _device_error(error) from error
 
-    def load(self, bundle: Bundle, file: Description | None, pictures: bool) -> Executor:
+    def load(self, bundle: Bundle, file: Description | None, pictures: RewriteOptions | None) -> Executor:
         nef, scaling = bundle.files[self.file_key], _scaling(bundle.spec.normalize)
         if nef.sha256 != self._nef:
             self._replace_nef(nef)

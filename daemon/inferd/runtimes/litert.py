@@ -15,6 +15,7 @@ from inferd.core.bundles import Bundle
 from inferd.errors import DeviceError, InferenceError, bad_request, model_error
 from inferd.formats.description import EDGETPU_OPERATOR, Description
 from inferd.ipc.messages import Open
+from inferd.optimize.artifact import RewriteOptions
 from inferd.protocol.requests import over_limit
 from inferd.runtimes import memory
 from inferd.runtimes.base import Accelerator, Array, Executor
@@ -40,13 +41,12 @@ def interpreter_module(folder: str | None = None) -> Any:
 class InterpreterExecutor(Executor):
     """The interpreter is dropped after any failure, which can leave it corrupt, and is built again when next needed."""
 
-    def __init__(self, owner: Accelerator, bundle: Bundle, file: Description, path: str = "") -> None:
-        """`path` is that of a rewrite to run instead, whose inputs and outputs have the same indexes."""
+    def __init__(self, owner: Accelerator, bundle: Bundle, file: Description) -> None:
         self.owner, self.file = owner, file
         self.runtime = owner.runtime if isinstance(owner, InterpreterAccelerator) else interpreter_module()
         self._delegate = getattr(owner, "delegate", None)
         self.source = bundle.files[owner.file_key]
-        self.path, self.threads = path or self.source.path, 1
+        self.path, self.threads = self.source.path, 1
         self.interpreter: Any = None
         self._indexes = [tensor.index for tensor in file.inputs]
         self._usual = self._shapes = [tensor.shape for tensor in file.inputs]
@@ -68,10 +68,6 @@ class InterpreterExecutor(Executor):
             model_path=self.path, experimental_delegates=delegates, num_threads=self.threads
         )
 
-    def read_instead(self, indexes: Sequence[int]) -> None:
-        """Give these tensors as the outputs."""
-        self._outputs = [(index, True) for index in indexes]
-
     def build(self) -> Any:
         try:
             interpreter = self.new_interpreter()
@@ -89,7 +85,7 @@ class InterpreterExecutor(Executor):
         elif self.interpreter is not None:
             self.interpreter.reset_all_variables()
 
-    def lend(self) -> Array | None:
+    def lend(self, aspect: float | None = None) -> Array | None:
         if not self.owner.on_host or self._shapes != self._usual:
             return None
         view: Array = (self.interpreter or self.build()).tensor(self._indexes[0])()
@@ -181,7 +177,7 @@ class InterpreterAccelerator(Accelerator):
         super().__init__(setup)
         self.runtime = interpreter_module(runtime_dir)
 
-    def load(self, bundle: Bundle, file: Description | None, pictures: bool) -> Executor:
+    def load(self, bundle: Bundle, file: Description | None, pictures: RewriteOptions | None) -> Executor:
         assert file is not None
         if file.format == "onnx":
             raise model_error(f"{self.setup.device.id} runs no ONNX models. Put `cpu` or a provider in `run_on`.")

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -14,8 +14,8 @@ import numpy as np
 from inferd.core.bundles import Bundle, BundledFile
 from inferd.errors import InferenceError, SetupError, bad_request, model_error
 from inferd.formats.description import Description, Tensor
-from inferd.formats.optimize.onnx import respell, with_unsigned_weights
 from inferd.inputs.tensors import DTYPES
+from inferd.optimize.respelling import with_unsigned_weights
 from inferd.protocol.requests import over_limit
 from inferd.runtimes import memory
 from inferd.runtimes.base import Accelerator, Array
@@ -47,13 +47,13 @@ def onnx_runtime() -> Any:
     return runtime
 
 
-def session_options(threads: int = 1) -> Any:
+def session_options(threads: int = 1, exact: bool = True) -> Any:
     options = onnx_runtime().SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, _FATAL_ONLY
     options.add_session_config_entry("session.load_model_format", "ONNX")  # the format that was checked
     options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads would keep their cores
     # Without VNNI, the quick 8-bit kernels of x86 saturate. ShuffleNet's top-1 then falls from 0.8 to 0.68.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     return options
 
 
@@ -94,7 +94,6 @@ class OnnxExecutor(ThreadedExecutor):
         self.may_refuse_blanks = not pictures and (counts or any(t.open or t.dtype == "string" for t in file.inputs))
         self._delicate = not pictures and (counts or bool(file.operator_names & _GROWING))
         self._session: Any = None
-        self.optimized = owner.on_host and pictures and bundle.spec.optimize and file.quantized
         self.rebuild(1)
         if owner.on_host:
             self.tune_threads(self.path)
@@ -114,13 +113,6 @@ class OnnxExecutor(ThreadedExecutor):
         return run
 
     def new_session(self, threads: int) -> Any:
-        if self.optimized:
-            with suppress(Exception):  # an older runtime lacks some 8-bit kernels, and damage is for the file to show
-                if model := respell(Path(self.path).read_bytes()):
-                    session = open_session(model, session_options(threads))
-                    session._model_bytes = None  # a copy of the weights, kept for a fallback that is turned off
-                    return session
-            self.optimized = False
         return open_session(self.path, session_options(threads))
 
     def rebuild(self, threads: int) -> None:

@@ -13,6 +13,7 @@ from inferd.errors import DeviceError, InferenceError, model_error
 from inferd.files.protobuf import encode
 from inferd.formats.description import Description
 from inferd.ipc.messages import Open
+from inferd.optimize.artifact import RewriteOptions
 from inferd.runtimes.base import Accelerator, Executor
 from inferd.runtimes.onnx import OnnxExecutor, onnx_runtime, open_session, said, session_options
 
@@ -35,11 +36,11 @@ class Provider(Accelerator):
             )
         self.check_device()
 
-    def load(self, bundle: Bundle, file: Description | None, pictures: bool) -> Executor:
+    def load(self, bundle: Bundle, file: Description | None, pictures: RewriteOptions | None) -> Executor:
         assert file is not None
         if file.format != "onnx":
             raise model_error(f"{self.setup.device.id} runs only ONNX models. Give an .onnx, or change `run_on`.")
-        return _Provided(self, bundle, file, pictures)
+        return _Provided(self, bundle, file, pictures is not None)
 
     def open_session(self, model: str | bytes) -> Any:
         """Operators that the provider lacks run on the CPU."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from time import perf_counter
 
 from inferd.errors import InferenceError
+from inferd.runtimes import memory
 from inferd.runtimes.base import Accelerator, Array, Executor
 from inferd.runtimes.thread_tuner import ThreadTuner
 
@@ -55,4 +56,5 @@ class ThreadedExecutor(Executor):
             self.threads, self._tuner = 1, None
             with suppress(InferenceError, MemoryError):  # the next run tries again, and says why it cannot
                 self.rebuild(1)
+        memory.release()
         tuner.changed(perf_counter() - started)

@@ -20,7 +20,7 @@ from inferd.core.bundles import Bundle
 from inferd.core.model_info import TensorInfo
 from inferd.errors import bad_request
 from inferd.formats.description import Description, Tensor
-from inferd.inputs import Array
+from inferd.inputs import Array, Buffer
 from inferd.manifest.local import Limits
 from inferd.protocol.requests import Request
 
@@ -65,6 +65,8 @@ class Task(ABC):
     runs_model = True  # if not, nothing is loaded on the accelerator and `finish` gets no outputs
     fixed_inputs: tuple[Array, ...] = ()  # what the inputs after the first get, when a request brings a picture
     prunes = False  # whether the runtime may skip the boxes whose scores are under the threshold
+    letterboxed = False  # a convolutional detector that pads its pictures, so that the runtime may skip the padding
+    span = (0.0, 1.0)  # of a picture's values in the input
 
     def __init__(self, model: ModelContext) -> None:
         self.model = model
@@ -73,7 +75,7 @@ class Task(ABC):
     def verify(self, outputs: Sequence[Array]) -> None:  # noqa: B027
         """Look at the outputs for a blank input, once, before any request. Raises `model_error` if they do not fit."""
 
-    def prepare(self, request: Request, buffer: Array) -> Any:
+    def prepare(self, request: Request, buffer: Buffer) -> Any:
         """Write `request.picture` into `buffer`, which has the first input's type and shape. Gives the context."""
         raise bad_request(
             "this model takes tensors and no pictures, and the payload is no JSON, MessagePack or .npy file. "

@@ -25,7 +25,7 @@ _UNTUNED = (ModelSpec().iou, ModelSpec().sigma)
 class Detect(PictureTask):
     def __init__(self, model: ModelContext) -> None:
         self._decoder = decoder = _decoder_for(model)
-        self.fixed_inputs, self.prunes = decoder.fixed_inputs, decoder.prunes
+        self.fixed_inputs, self.prunes, self.letterboxed = decoder.fixed_inputs, decoder.prunes, decoder.convolutional
         own_range = model.inputs[0].rescaled and model.inputs[0].dtype == "float32"
         super().__init__(model, decoder.recipe._replace(mean=None, std=None) if own_range else decoder.recipe)
         self._selector = Selector(

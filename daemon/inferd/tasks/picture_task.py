@@ -8,10 +8,10 @@ import numpy as np
 from inferd.core.jobs import Frame
 from inferd.errors import InferenceError, model_error
 from inferd.formats.description import SCORE_PER_LOGIT, Tensor, real_span
-from inferd.inputs import Array
+from inferd.inputs import Array, Buffer
 from inferd.inputs.pictures import Geometry, PictureInput
 from inferd.inputs.tensors import dequantize
-from inferd.protocol.requests import Request, SharedPicture
+from inferd.protocol.requests import Pixels, Request, SharedPicture
 from inferd.tasks.base import ModelContext, Result, Task
 from inferd.tasks.recipes import ULTRALYTICS, UNIT, UNKNOWN_RECIPE, PictureRecipe, settled
 
@@ -140,8 +140,10 @@ class PictureTask(Task):
                     raise
                 self._refusal = str(error)
         self.takes = "picture" if needed else "tensors"
+        if self._picture:
+            self.span, self.letterboxed = self._picture.span, self.letterboxed and self._picture.pads
 
-    def prepare(self, request: Request, buffer: Array) -> Geometry:
+    def prepare(self, request: Request, buffer: Buffer) -> Geometry:
         if self._picture is None:
             require_size(self.model)
             if self._refusal:
@@ -150,6 +152,8 @@ class PictureTask(Task):
         assert self._picture is not None and request.picture is not None
         if isinstance(request.picture, Frame):
             return self._picture.from_frame(request.picture, buffer, request.options.crop)
+        if isinstance(request.picture, Pixels):
+            return self._picture.from_pixels(request.picture, buffer, request.options.crop)
         if isinstance(request.picture, SharedPicture):
             return self._picture.from_shared(request.picture, buffer, request.options.crop)
         return self._picture.from_file(request.picture, buffer, request.options.crop)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from inferd.errors import bad_request
-from inferd.inputs import Array
+from inferd.inputs import Array, Buffer
 from inferd.inputs.ports import Port, PortMap
 from inferd.inputs.tensors import DTYPES, dequantize, quantize
 from inferd.protocol.requests import Request, over_limit
@@ -24,7 +24,7 @@ class Tensors(Task):
         self._ports = PortMap(model.file, model.bundle.spec)
         self._limit = model.limits.max_tensor_mb * 2**20
 
-    def prepare(self, request: Request, buffer: Array) -> Any:
+    def prepare(self, request: Request, buffer: Buffer) -> Any:
         if self._pictures is None:
             from inferd.tasks.picture_task import canvas_of, require_size
             from inferd.tasks.recipes import ADD_NORMALIZE

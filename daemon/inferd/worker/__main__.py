@@ -18,6 +18,8 @@ def _confine(rules: Confinement) -> list[str]:
         with suppress(OSError):  # it must exist to be allowed, and cannot be made afterwards
             folder.parent.mkdir(0o700, parents=True, exist_ok=True)
             folder.mkdir(exist_ok=True)
+    if rules.writable and rules.sockets == "none":
+        os.environ["TMPDIR"] = rules.writable[0]  # the cache of rewrites
     borrow_through(socket.socket(fileno=int(sys.argv[2])))
     return confine(rules)
 

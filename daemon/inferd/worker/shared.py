@@ -13,8 +13,7 @@ for module in (
     "worker.serving",
     "tasks.choice",
     "tasks.picture_task",
-    "formats.optimize.stages",
-    "formats.optimize.store",
+    "runtimes.rewritten",
 ):
     import_module(f"inferd.{module}")
 resolve_name(RUNTIMES["tflite"])

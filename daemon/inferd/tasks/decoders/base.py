@@ -43,6 +43,7 @@ class Decoder(ABC):
     polygons = False
     fixed_inputs: tuple[Array, ...] = ()  # as `Task` has them
     prunes = False
+    convolutional = False  # trained to find a thing wherever it lies, on pictures of any proportions
     tables: Sequence[Tensor] = ()  # the outputs that hold scores among other things
     scores: Sequence[Tensor] = ()  # those that hold nothing else
     logits = False  # whether a sigmoid or a softmax has yet to be taken of those

@@ -23,7 +23,7 @@ class BlazeFace(Decoder):
     recipe = PictureRecipe("letterbox", 0, 127.5, 127.5)
     classes = 1
     keypoints = ("right_eye", "left_eye", "nose", "mouth", "right_ear", "left_ear")
-    prunes = logits = True
+    logits = True
 
     def __init__(self, canvas: Canvas, outputs: Sequence[Tensor], rows: int, parts: Sequence[int]) -> None:
         self._canvas, self._outputs = canvas, outputs

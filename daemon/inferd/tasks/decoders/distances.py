@@ -29,6 +29,7 @@ class _Cells(NamedTuple):
 class _Distances(Decoder):
     classes: int
     fields: int
+    convolutional = True
     origin = 0.5  # where in its cell a distance starts
 
     def __init__(self, model: ModelContext, canvas: Canvas, strides: Sequence[int], levels: Sequence[_Cells]) -> None:

@@ -60,7 +60,7 @@ class PostProcessed(Decoder):
 class RawAnchors(Decoder):
     """Class scores, box offsets and the anchors themselves, in that order."""
 
-    background = prunes = True
+    background = True
 
     def __init__(self, outputs: Sequence[Tensor]) -> None:
         self._outputs, self.classes, self.scores = outputs, outputs[0].shape[-1], outputs[:1]

@@ -20,6 +20,7 @@ _BLANK_SCORE = 0.05  # no class averages more on a blank picture
 
 class YoloBase(Decoder):
     recipe = ULTRALYTICS
+    prunes = convolutional = True
 
     def __init__(self, table: BoxTable, clue: Clue) -> None:
         self._table, self.clue = table, clue
@@ -46,7 +47,6 @@ def likeliest_table(model: ModelContext, canvas: Canvas) -> RawTable | None:
 class Yolo(YoloBase):
     """YOLOv8, v9, 11 and 12: a box and a score for each class."""
 
-    prunes = True
     objectness = False
     _table: RawTable
     _counted = True  # something besides the shapes says how many classes there are

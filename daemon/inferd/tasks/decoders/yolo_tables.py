@@ -61,9 +61,10 @@ class RawTable(BoxTable):
 
     def __init__(self, model: ModelContext, canvas: Canvas, tensor: Tensor, first: bool, objectness: bool) -> None:
         super().__init__(canvas, tensor)
-        self._shape, self._in_doubt = core_shape(tensor), is_trained(model) and "task" not in model.file.ultralytics
+        self._in_doubt = is_trained(model) and "task" not in model.file.ultralytics
         self.channels_first, self.objectness = first, objectness
-        self.length, fields = self._shape[::-1] if first else self._shape
+        self.length, fields = core_shape(tensor)[:: -1 if first else 1]
+        self._shape = (fields, -1) if first else (-1, fields)  # a rewrite leaves out rows that have no score
         self.classes, self.extra = fields - 4 - objectness, 0
         self.on_grid = strides_for(canvas, self.length / (3 if objectness else 1)) is not None
 

@@ -18,6 +18,7 @@ from inferd.tasks.selection import Selection, label_count
 
 class YoloX(Decoder):
     recipe = PictureRecipe("corner", 114, 0, 1, bgr=True)
+    convolutional = True
 
     def __init__(self, model: ModelContext, canvas: Canvas, strides: Sequence[int]) -> None:
         self._table = RawTable(model, canvas, model.outputs[0], False, True)

@@ -7,7 +7,7 @@ other is rescaled, along with its bias. The model's own inputs and outputs stay 
 import numpy as np
 
 from inferd.formats.description import POST_PROCESS_OPERATOR
-from inferd.formats.optimize.graph import Declined, Graph, GraphTensor, Operator
+from inferd.optimize.graph import Declined, Graph, GraphTensor, Operator
 
 _WEIGHTED = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0}  # and the axis of their output channels
 # Operators that compute the same real values from either type.

@@ -4,7 +4,8 @@ import copy
 
 import numpy as np
 
-from inferd.formats.optimize.graph import VALID, Graph, GraphTensor, Operator, options
+from inferd.optimize.graph import Graph, GraphTensor, Operator
+from inferd.optimize.tflite import VALID, options
 
 
 def pair_pixels(graph: Graph) -> bool:

@@ -10,39 +10,44 @@ import logging
 import os
 import sys
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
+import msgspec
+
 from inferd.core.bundles import BundledFile
-from inferd.formats.optimize.artifact import VERSION, Verdict, pack, unpack
+from inferd.optimize.artifact import VERSION, RewriteOptions, Verdict, pack, unpack
 
 log = logging.getLogger(__name__)
 FOLDER = "optimized"
 MAX_BYTES, MAX_ENTRIES = 256 << 20, 256
 _PATIENCE_S = 45  # the daemon gives a load 60
+_RUNTIMES = ("ai_edge_litert", "onnxruntime", "openvino")  # whose versions are read without importing them
 _CPU_KEYS = ("model name", "flags", "Features", "CPU implementer", "CPU part")
 
 
-def settle(source: BundledFile, shared: str, state_dir: str) -> Verdict:
+def settle(source: BundledFile, options: RewriteOptions, shared: str, state_dir: str) -> Verdict:
     """Leave the artifact for `source` in the file `shared`, and give its verdict. No `state_dir` means no cache."""
     with Path(shared).open("r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         if verdict := unpack(file.read()):
             return verdict
-        artifact, verdict = _cached_or_made(source, Path(state_dir, FOLDER, _key(source)) if state_dir else None)
+        entry = Path(state_dir, FOLDER, _key(source, options)) if state_dir else None
+        artifact, verdict = _cached_or_made(source, options, entry)
         file.seek(0)
         file.write(artifact)
         file.truncate()
         return verdict
 
 
-def _cached_or_made(source: BundledFile, entry: Path | None) -> tuple[bytes, Verdict]:
+def _cached_or_made(source: BundledFile, options: RewriteOptions, entry: Path | None) -> tuple[bytes, Verdict]:
     if entry:
         with suppress(OSError):
             if verdict := unpack(artifact := entry.read_bytes()):
                 with suppress(OSError):
                     entry.touch()
                 return artifact, verdict
-    artifact = _make(source)
+    artifact = _make(source, options)
     if not (verdict := unpack(artifact)):  # perhaps for want of time or memory, so the next start tries again
         verdict = Verdict(declined="the rewrite did not finish")
         return pack(verdict), verdict
@@ -58,10 +63,17 @@ def _cached_or_made(source: BundledFile, entry: Path | None) -> tuple[bytes, Ver
     return artifact, verdict
 
 
-def _make(source: BundledFile) -> bytes:
+def _make(source: BundledFile, options: RewriteOptions) -> bytes:
     import subprocess  # with a warm cache, a worker never holds this or `tempfile`
 
-    command = [sys.executable, "-P", "-m", "inferd.formats.optimize.rewrite", source.path]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "inferd.optimize.rewrite",
+        source.path,
+        msgspec.json.encode(options).decode(),
+    ]
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     try:
         return subprocess.run(
@@ -77,11 +89,11 @@ def _make(source: BundledFile) -> bytes:
     return b""
 
 
-def _key(source: BundledFile) -> str:
-    import ai_edge_litert
-
+def _key(source: BundledFile, options: RewriteOptions) -> str:
     cpu = {line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith(_CPU_KEYS)}
-    setting = repr([VERSION, ai_edge_litert.__version__, sorted(cpu)])
+    homes = {Path(spec.origin).parents[1] for name in _RUNTIMES if (spec := find_spec(name)) and spec.origin}
+    versions = sorted(path.name for home in homes for name in _RUNTIMES for path in home.glob(f"{name}*.dist-info"))
+    setting = repr([VERSION, options, versions, sorted(cpu)])
     return f"{source.sha256}-{hashlib.sha256(setting.encode()).hexdigest()[:12]}"
 
 

@@ -35,11 +35,15 @@ def respell(data: bytes) -> bytes | None:
     return model.without(7) + encode(7, editor.graph_bytes()) if editor.replaced else None
 
 
-def with_unsigned_weights(data: bytes) -> bytes:
-    """The same model with its int8 weights as uint8, which no processor's kernels saturate on."""
+def with_unsigned_weights(data: bytes, first_only: bool = False) -> bytes:
+    """The same model with its int8 weights as uint8, which no processor's kernels saturate on.
+
+    The first convolution is the likeliest to saturate, since it reads a picture's levels, which are large.
+    """
     model = ProtoMessage(data)
-    editor = _Editor(OnnxGraph(model.message(7)))
-    editor.unsign_weights()
+    graph = OnnxGraph(model.message(7))
+    editor, first = _Editor(graph), next((node.inputs for node in graph.nodes if node.operator == "Conv"), [])
+    editor.unsign_weights([node for node in graph.nodes if not first_only or node.outputs[:1] == first[1:2]])
     return model.without(7) + encode(7, editor.graph_bytes())
 
 
@@ -62,7 +66,7 @@ class _Editor:
                     self._steps[each], each.inputs[2] = (steps, "uint8"), self._constant(steps.zero_point, "uint8")
                     self.replaced[each] = _node(each.operator, each.inputs, each.outputs)
 
-    def unsign_weights(self) -> None:
+    def unsign_weights(self, nodes: Sequence[OnnxNode]) -> None:
         @functools.cache
         def unsigned(name: str) -> str:
             tensor = self._graph.initializers[name]
@@ -70,7 +74,7 @@ class _Editor:
             return self._constant(values.reshape(tensor.integers(1)).astype(np.int16) + 128, "uint8")
 
         signed = {name for name, tensor in self._graph.initializers.items() if tensor.integer(2) == _STORED["int8"]}
-        for node in self._graph.nodes:
+        for node in nodes:
             if node.operator == _DEQUANTIZE and len(node.inputs) == 3 and signed.issuperset(node.inputs[::2]):
                 inputs = encode(1, unsigned(node.inputs[0]), node.inputs[1], unsigned(node.inputs[2]))
                 self.replaced[node] = OnnxNode(ProtoMessage(inputs + node.message.without(1)))

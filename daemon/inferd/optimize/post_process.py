@@ -1,0 +1,43 @@
+"""Cuts off an SSD's last operator, which matters only where a score reaches the threshold. `stages` runs it."""
+
+from flatbuffers import flexbuffers
+
+from inferd.formats.description import POST_PROCESS_OPERATOR
+from inferd.optimize.artifact import PostProcess
+from inferd.optimize.graph import Graph, Operator
+from inferd.optimize.stages import FEW_ANCHORS
+
+
+def cut_post_process(graph: Graph) -> tuple[Graph, PostProcess] | None:
+    """The operator dequantises, scores and sorts every anchor. Given only the good ones, it gives the same boxes."""
+    found, makers, users = graph.named(POST_PROCESS_OPERATOR), graph.makers(), graph.users()
+    if len(found) != 1 or any(users[index] for index in found[0].outputs):
+        return None
+    operator = found[0]
+    boxes, scores = (
+        makers[index].inputs[0] if index in makers and _only_unsigns(graph, makers[index]) else index
+        for index in operator.inputs[:2]
+    )
+    anchors, shape = graph.constant(operator.inputs[2]), graph.tensors[scores].shape
+    if anchors is None or len(shape) != 3 or shape[1] <= FEW_ANCHORS:
+        return None
+    every, few = (graph.part([boxes, scores, operator.inputs[2]], operator.outputs) for _ in range(2))
+    for index in few.used().difference(operator.outputs):
+        *front, _, fields = few.tensors[index].shape
+        few.tensors[index].shape = (*front, FEW_ANCHORS, fields)
+    others = [index for index in graph.outputs if index not in operator.outputs]
+    head = PostProcess(
+        graph.tensors[scores].quantization,
+        shape[2] - flexbuffers.Loads(operator.options)["num_classes"],
+        anchors.tobytes(),
+        anchors.dtype.name,
+        few.stored(),
+        every.stored(),
+        [[*operator.outputs, *others].index(index) for index in graph.outputs],
+    )
+    return graph.part(graph.inputs, [boxes, scores, *others]), head
+
+
+def _only_unsigns(graph: Graph, operator: Operator) -> bool:
+    source, target = graph.tensors[operator.inputs[0]], graph.tensors[operator.outputs[0]]
+    return operator.name == "QUANTIZE" and (source.scales, source.zero + 128) == (target.scales, target.zero)
