@@ -1,10 +1,13 @@
-.PHONY: performance bench-serving bench-memory bench-accuracy bench-scaling bench-mqtt
+.PHONY: performance bench-serving bench-interfaces bench-memory bench-accuracy bench-scaling bench-mqtt
 
-performance: bench-serving bench-memory bench-accuracy bench-scaling ## Measure everything, and write docs/performance.md again (slow)
+performance: bench-serving bench-interfaces bench-memory bench-accuracy bench-scaling ## Measure everything, and write docs/performance.md again (slow)
 	$(BIN)/python -m benchmarks.speed.page
 
 bench-serving: test-packages $(VENV)/.dev .cache/opencv/.made ## Compare inferd with a tuned script, through Mosquitto
 	PYTHONPATH=.cache/opencv $(BIN)/python -m benchmarks.speed.serving $(CASES)
+
+bench-interfaces: test-packages $(VENV)/.dev .cache/opencv/.made ## Time each feature through each interface, worst first
+	PYTHONPATH=.cache/opencv $(BIN)/python -m benchmarks.interfaces $(GROUPS)
 
 bench-memory: test-packages $(VENV)/.dev ## Weigh eight models on four workers, beside the inferd command in OTHER
 	$(BIN)/python -m benchmarks.speed.memory $(OTHER)

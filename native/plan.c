@@ -71,7 +71,7 @@ int planes_needed(Colour colour, const Target *target)
 Picture packed_picture(const uint8_t *pixels, int width, int channels)
 {
     Picture picture = {.colour = channels == 1 ? COLOUR_GREY : COLOUR_RGB};
-    for (int c = 0; c < channels; c++)
+    for (int c = 0; c < LESSER(channels, 3); c++)
         picture.planes[c] = (Plane){pixels + c, (size_t)width * channels, channels, 0, {1, 1}, {1, 1}};
     return picture;
 }

@@ -1,11 +1,11 @@
 """Requests through a broker, from a client light enough to share the cores with what it measures."""
 
-import json
 import socket
 import time
 from dataclasses import dataclass
 
 from inferd.mqtt.packets import LARGEST_PACKET, Message, PacketReader, puback, publish_header
+from inferd.protocol.values import read_reply
 
 _CONNECT = b"\x10\x0c\x00\x04MQTT\x04\x02\x00\x00\x00\x00"  # 3.1.1, a clean session, no keep-alive, no name
 
@@ -51,7 +51,7 @@ class Load:
                 if reply.qos:
                     self._socket.sendall(puback(reply.packet_id))
         per_second = len(sent) / (time.perf_counter() - start)
-        results = [json.loads(replies[number][1]) for number in range(len(sent))]
+        results = [read_reply(replies[number][1]) for number in range(len(sent))]
         assert not (failed := [result for result in results if result["status"] != "ok"]), failed[0]
         return Burst(per_second, [(replies[number][0] - at) * 1000 for number, at in enumerate(sent)], results)
 

@@ -74,7 +74,7 @@ def fit_pixels(
     crop: _Box | None,
     /,
 ) -> _Placement:
-    """The same from packed grey (1 channel) or RGB (3) bytes, stored in EXIF `orientation` 1 to 8."""
+    """The same from packed grey (1 channel), RGB (3) or RGBX (4) bytes, stored in EXIF `orientation` 1 to 8."""
 
 def fit_frame(
     planes: _Buffer,
@@ -88,6 +88,9 @@ def fit_frame(
     /,
 ) -> _Placement:
     """The same from Y, Cb and Cr planes at 4:2:0, one after another. Odd sizes round the chroma planes up."""
+
+def encode_jpeg(pixels: _Buffer, width: int, height: int, quality: int, /) -> bytes:
+    """Packed RGB bytes as a baseline 4:2:0 JPEG."""
 
 def top_k(
     scores: _Buffer, quant: _Quant, k: int, threshold: float, allowed: bytes | None = None, /

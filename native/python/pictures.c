@@ -1,8 +1,9 @@
 /* Bindings: pictures into tensors. */
 #include "binding.h"
 #include "jpeg.h"
+#include "jpeg_writer.h"
 
-enum { MAX_TENSOR_SIDE = 16384, MAX_PICTURE_SIDE = 1 << 28 };
+enum { MAX_TENSOR_SIDE = 16384, MAX_PICTURE_SIDE = 1 << 28, MAX_JPEG_SIDE = 65500 };
 
 static PyObject *picture_error, *picture_too_large, *picture_needs_room;
 
@@ -228,7 +229,8 @@ static PyObject *py_fit_pixels(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "OiiiiO!OO:fit_pixels", &given, &width, &height, &channels, &orientation, &PyTuple_Type,
                           &request.given_target, &request.given_out, &request.given_crop) ||
         !borrow(&loans, given, "pixels", UINT8, &pixels) || !read_request(&loans, &request) ||
-        !check_size(width, height) || !require(channels == 1 || channels == 3, "pixels must have 1 or 3 channels") ||
+        !check_size(width, height) ||
+        !require(channels == 1 || channels == 3 || channels == 4, "pixels must have 1, 3 or 4 channels") ||
         !require(orientation >= 1 && orientation <= 8, "orientation must be 1 to 8") ||
         !require(pixels.count == (size_t)width * height * channels, "pixels must hold %d x %d x %d bytes", height,
                  width, channels))
@@ -255,6 +257,27 @@ static PyObject *py_fit_frame(PyObject *Py_UNUSED(module), PyObject *args)
     return finish(&loans, fit_picture(picture, width, height, 1, &request));
 }
 
+static PyObject *py_encode_jpeg(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Loans loans = {0};
+    PyObject *given;
+    Tensor pixels;
+    int width, height, quality;
+    if (!PyArg_ParseTuple(args, "Oiii:encode_jpeg", &given, &width, &height, &quality) ||
+        !borrow(&loans, given, "pixels", UINT8, &pixels) || !check_size(width, height) ||
+        !require(width <= MAX_JPEG_SIDE && height <= MAX_JPEG_SIDE, "a JPEG cannot be %d x %d", width, height) ||
+        !require(pixels.count == (size_t)width * height * 3, "pixels must hold %d x %d x 3 bytes", height, width))
+        return finish(&loans, NULL);
+    uint8_t *file;
+    unsigned long size;
+    PyThreadState *thread = PyEval_SaveThread();
+    bool done = jpeg_encode(pixels.data, width, height, quality, &file, &size);
+    PyEval_RestoreThread(thread);
+    PyObject *result = done ? PyBytes_FromStringAndSize((char *)file, size) : PyErr_NoMemory();
+    free(file);
+    return finish(&loans, result);
+}
+
 static PyObject *py_use_reduced_decoder(PyObject *Py_UNUSED(module), PyObject *enabled)
 {
     reduced_enabled = enabled == Py_True;
@@ -270,6 +293,7 @@ int add_pictures(PyObject *module)
         {"fit_decoded", py_fit_decoded, METH_VARARGS, NULL},
         {"fit_pixels", py_fit_pixels, METH_VARARGS, NULL},
         {"fit_frame", py_fit_frame, METH_VARARGS, NULL},
+        {"encode_jpeg", py_encode_jpeg, METH_VARARGS, NULL},
         {"use_reduced_decoder", py_use_reduced_decoder, METH_O, NULL},
         {0},
     };

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import inferd
+from inferd.evaluation import head
 from inferd.evaluation.head import head_file, teach
 
 
@@ -50,3 +51,14 @@ def test_the_file_gives_the_heads_probabilities_under_its_labels(tmp_path, each)
     with inferd.load(tmp_path / "head.tflite") as model:
         scores = {each["label"]: each["score"] for each in model.infer(embeddings[:1])["classes"]}
     assert scores == pytest.approx(dict(zip(labels, expected / expected.sum(), strict=True)), abs=1e-3)
+
+
+@pytest.mark.parametrize("count", [12, 90])
+def test_the_weights_are_those_of_the_shrunk_covariance_with_few_examples_or_many(count):
+    random, classes = np.random.default_rng(count), np.arange(count) % 3
+    unit = head._unit(random.normal(size=(3, 30))[classes] + random.normal(size=(count, 30)) * np.geomspace(0.1, 3, 30))
+    centroids = np.array([unit[classes == number].mean(0) for number in range(3)])
+    scatter = (unit - centroids[classes]).T @ (unit - centroids[classes])
+    sphere = 0.8 * np.trace(scatter) / 30
+    expected = (centroids - centroids.mean(0)) @ np.linalg.inv(0.2 * scatter + sphere * np.eye(30)) * sphere
+    assert head._fit(unit, classes).weights == pytest.approx(expected)

@@ -54,7 +54,7 @@ def test_aarch64_gives_the_same_bits_as_portable_code(tmp_path):
         "the packages gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user",
     )
     flags = re.search(r"PRIVATE (-Wall.*)\)", (ROOT / "CMakeLists.txt").read_text())[1].split()
-    kernels = [path for path in (ROOT / "native").glob("*.c") if path.name != "jpeg.c"]  # which needs libjpeg
+    kernels = [path for path in (ROOT / "native").glob("*.c") if "jpeg" not in path.name]  # those need libjpeg
     build = (*flags, "-Werror", "-Inative", "tests/native/checksums.c", *kernels, "-lm", "-pthread", "-o")
     run("gcc", "-O0", *build, tmp_path / "portable")
     run(*(["aarch64-linux-gnu-gcc", "-static"] if cross else ["gcc"]), "-O3", *build, tmp_path / "arm")

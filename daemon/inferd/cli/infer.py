@@ -3,21 +3,25 @@
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Generator
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from inferd.cli.model_choice import model_options
 from inferd.cli.options import files_argument
 from inferd.cli.results import Answer, draw_option, drawings, is_video, report
-from inferd.core.jobs import Outcome
 from inferd.errors import InferenceError
 from inferd.manifest.document import Manifest
 from inferd.manifest.streams import SOUND_SUFFIXES
 from inferd.offline.requests import failure, request_from_file
 from inferd.protocol.replies import envelope
 from inferd.util.extras import require_extra
+
+if TYPE_CHECKING:
+    from inferd.engine.local import LocalChain
 
 
 @click.command()
@@ -30,7 +34,7 @@ def command(manifest: Manifest, name: str, files: tuple[Path, ...], draw: Path |
     MODEL is a .tflite or .onnx file, or a name with --manifest. A FILE may be a folder. Prints one JSON result a line:
     for each file, or each frame of a video. A model of sound takes the sound of a recording or a video.
     """
-    from inferd.offline.models import model_info, running
+    from inferd.offline.models import model_info, on_every_core, running
 
     limits, frames = manifest.limits, 0
     info = model_info(manifest, name) if any(map(_is_recording, files)) else None
@@ -44,16 +48,23 @@ def command(manifest: Manifest, name: str, files: tuple[Path, ...], draw: Path |
             from inferd.offline import video
 
             frames = sum(video.frame_count(path, limits.max_megapixels) if is_video(path) else 1 for path in files)
-        chain = stack.enter_context(running(manifest, name))
+        chain = stack.enter_context(running(manifest, name)) if videos else None
+        stills = [path for path in files if path not in videos]
+        answer = partial(_answer, name=name, limit_mb=limits.max_payload_mb, rate_hz=rate_hz)
+        answered = (
+            map(partial(answer, chain), stills)
+            if chain
+            else stack.enter_context(on_every_core(manifest, name, answer, stills))
+        )
         targets = drawings(files, draw) if draw else {}
 
         def answers() -> Generator[Answer, None, None]:
             for path in files:
-                if path in videos:
+                if chain and path in videos:
                     replies = video.replies(chain, name, path, targets.get(path), limits.max_megapixels, _warn)
                     yield from ((path, b"", reply) for reply in replies)
                 else:
-                    yield _answer(chain.run, name, path, limits.max_payload_mb, rate_hz)
+                    yield next(answered)
 
         report(files, stack.enter_context(contextlib.closing(answers())), draw, frames)
 
@@ -67,7 +78,7 @@ def _is_recording(path: Path) -> bool:
     return is_video(path) or (path.suffix.lower() in SOUND_SUFFIXES and path.suffix.lower() != ".wav")
 
 
-def _answer(run: Callable[[bytes], Outcome], name: str, path: Path, limit_mb: float, rate_hz: int | None) -> Answer:
+def _answer(chain: "LocalChain", path: Path, name: str, limit_mb: float, rate_hz: int | None) -> Answer:
     try:
         if rate_hz and _is_recording(path):
             from inferd.offline.sound import as_wav
@@ -78,6 +89,6 @@ def _answer(run: Callable[[bytes], Outcome], name: str, path: Path, limit_mb: fl
     except InferenceError as error:
         return path, b"", failure(name, error)
     started = time.perf_counter()
-    outcome = run(request)
+    outcome = chain.run(request)
     total_ms = (time.perf_counter() - started) * 1000
     return path, content, envelope(outcome, None, None, name, total_ms) | outcome.result()

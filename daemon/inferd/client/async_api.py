@@ -14,7 +14,6 @@ from inferd.client.frames import FrameRequester
 from inferd.client.requester import Requester, unavailable
 from inferd.errors import InferenceError, Status
 from inferd.protocol.frames import is_frame
-from inferd.protocol.values import encode_request
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -89,7 +88,7 @@ class AsyncClient:
         frames = self._opened()
         if is_frame(data):
             return await frames.ask(model, data.copy(), keys)
-        return await self._requester.ask(model, encode_request(data, **keys))
+        return await self._requester.ask(model, self._requester.request(model, data, keys))
 
 
 class AsyncEvents:

@@ -10,11 +10,10 @@ from typing import Any, TypeVar
 
 from inferd.client.events import EventReader
 from inferd.client.frames import FrameRequester
-from inferd.client.requester import Requester, python_reply, settle, unavailable
+from inferd.client.requester import Requester, settle, unavailable
 from inferd.errors import InferenceError
 from inferd.manifest.local import MqttSpec
 from inferd.protocol.frames import is_frame
-from inferd.protocol.values import encode_request
 
 T = TypeVar("T")
 # Failures reach the caller as exceptions. A program that sets up logging hears of reconnects as well.
@@ -55,17 +54,17 @@ class BlockingRequester:
             self._loop.call_soon_threadsafe(self._requester.send, model, payload, finish)
         return future
 
-    def submit(self, model: str, data: Any, keys: Mapping[str, Any]) -> Future[dict[str, Any]]:
-        """A future of the reply to any input."""
+    def submit(self, model: str, data: Any, keys: Mapping[str, Any], lent: bool = False) -> Future[dict[str, Any]]:
+        """A future of the reply to any input. A frame is copied, unless it is `lent` until then."""
         if not is_frame(data):
-            return self.send(model, encode_request(data, **keys), python_reply)
+            return self.send(model, self._requester.request(model, data, keys), self._requester.python_reply)
         self._requester.check_model(model)
-        frame = data.copy()  # its owner may read the next frame into it
+        frame = data if lent else data.copy()
         return self._start(lambda: self._frames.ask(model, frame, keys))
 
     def ask(self, model: str, data: Any, keys: Mapping[str, Any]) -> dict[str, Any]:
         self._check_may_wait()
-        return self.submit(model, data, keys).result()
+        return self.submit(model, data, keys, lent=True).result()
 
     def abandon(self, model: str, session: str) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed, which frees every session

@@ -10,7 +10,6 @@ from inferd.client.requester import Requester
 from inferd.core.model_info import TensorInfo
 from inferd.errors import InferenceError, Status
 from inferd.protocol.frames import is_image
-from inferd.protocol.values import encode_request
 
 MOST_EXACT_BYTES = 1 << 20  # 640 x 480 travels as it is; 1080p would be 6 MB
 
@@ -39,7 +38,7 @@ class FrameRequester:
         from inferd.inputs.frames import picture_file
 
         data = frame if as_tensor else await asyncio.to_thread(picture_file, frame, MOST_EXACT_BYTES)
-        return await self._requester.ask(model, encode_request(data, **keys), deadline)
+        return await self._requester.ask(model, self._requester.request(model, data, keys), deadline)
 
     async def _is_tensor(self, model: str, frame: Any, keys: Mapping[str, Any]) -> bool:
         from inferd.inputs.frames import fills

@@ -9,15 +9,19 @@ import asyncio
 import contextlib
 import itertools
 import math
+import os
+import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
 from inferd.client.events import EventReader
 from inferd.errors import InferenceError, Status, bad_request, excerpt, too_large
+from inferd.files.pictures import picture_format
 from inferd.manifest.local import MqttSpec
 from inferd.manifest.values import NAME
 from inferd.mqtt.connection import Connection, Delivery, Identity, Message, end_session
@@ -30,6 +34,7 @@ T = TypeVar("T")
 Finish = Callable[[bytes | InferenceError], None]
 EVERY_NODE = "+"
 _REPEAT_AFTER_S = 0.2  # gathers a burst of nodes coming and going into one repeat
+_NO_BINARY = re.compile(rb"\xabbad_request.*the request has an unknown key, .binary.\.", re.DOTALL)  # in MessagePack
 _RETAINED_WAIT_S = 1.0
 _EVENTS_S = 24 * 3600  # how long the broker keeps them for a client that is away, or has crashed
 
@@ -45,10 +50,6 @@ class _Pending:
 
 def unavailable(error: str) -> InferenceError:
     return InferenceError(Status.UNAVAILABLE, error)
-
-
-def python_reply(payload: bytes) -> dict[str, Any]:
-    return to_python(read_reply(payload))
 
 
 def settle(reply: bytes | InferenceError, read: Callable[[bytes], T]) -> T:
@@ -85,6 +86,8 @@ class Requester:
         self._mqtt = mqtt
         self._events: Connection | None = None  # with a lasting session, in which events wait while it is away
         self._had_sessions = self._closed = False
+        self._has_binary = True  # until a node says that it does not know the key
+        self._give_tensors: set[str] = set()  # models
 
     async def open(self) -> None:
         self._connection.start()
@@ -130,6 +133,23 @@ class Requester:
             raise bad_request("a session lives on one node, so it cannot go through a pool. Name a node.")
         self._had_sessions = True
 
+    def request(self, model: str, data: Any, keys: Mapping[str, Any]) -> bytes:
+        """As `encode_request`, asking for tensors as bytes. Any thread may call this.
+
+        A bare file stays bare until its model has been seen to answer with tensors.
+        """
+        data = Path(data).read_bytes() if isinstance(data, os.PathLike) else data
+        bare = isinstance(data, bytes | bytearray | memoryview) and all(value is None for value in keys.values())
+        may_wrap = not bare or (model in self._give_tensors and picture_format(data) is not None)
+        binary = self._has_binary and may_wrap and "session" not in keys
+        return encode_request(data, **{"binary": binary or None, **keys})
+
+    def python_reply(self, payload: bytes) -> dict[str, Any]:
+        reply = to_python(read_reply(payload))
+        if "outputs" in reply:
+            self._give_tensors.add(reply["model"])
+        return reply
+
     def send(self, model: str, payload: bytes, finish: Finish, deadline: float | None = None) -> None:
         number, loop = str(next(self._numbers)), asyncio.get_running_loop()
         timer = loop.call_at(deadline or loop.time() + self.timeout_s, lambda: self._end(number, self._no_reply()))
@@ -140,7 +160,7 @@ class Requester:
         self.check_model(model)
         if self._closed:
             raise unavailable("the client was closed before the request went.")
-        return settle(await called_back(lambda finish: self.send(model, payload, finish, deadline)), python_reply)
+        return settle(await called_back(lambda finish: self.send(model, payload, finish, deadline)), self.python_reply)
 
     def abandon(self, model: str, session: str) -> None:
         """Free a session that may have opened, without waiting to hear."""
@@ -305,7 +325,18 @@ class Requester:
         return InferenceError(Status.DEADLINE_EXCEEDED, f"{waited} from {self._node}. Allow longer, or send less.")
 
     def _on_reply(self, message: Message) -> None:
-        self._end(message.topic.rpartition("/")[2], message.payload)
+        number = message.topic.rpartition("/")[2]
+        if (
+            len(message.payload) < 2048
+            and _NO_BINARY.search(message.payload)
+            and (request := self._requests.get(number))
+        ):
+            self._has_binary, keys = False, msgspec.msgpack.decode(request.payload, type=dict[str, msgspec.Raw])
+            del keys["binary"], self._requests[number]
+            request.timer.cancel()
+            self.send(request.model, msgspec.msgpack.encode(keys), request.finish, request.timer.when())
+        else:
+            self._end(number, message.payload)
 
     def _on_status(self, message: Message) -> None:
         self._online[message.topic.split("/")[-2]] = online = message.payload == b"online"

@@ -15,6 +15,7 @@ from inferd.errors import Status
 from inferd.util.buffers import Payload
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom as fractions of the upright picture
+MOST_JOINED = 16  # jobs that a CPU worker has at once, and so may run as one batch
 
 
 class Form(IntEnum):
@@ -26,6 +27,7 @@ class Form(IntEnum):
     RAW = 3  # the only input tensor's own bytes
     FRAME = 4  # a `Frame` in MessagePack. Only streams make these: no request can name a file
     WINDOW = 5  # a `Window` of sound or readings in MessagePack. Only streams make these
+    HELD = 6  # no bytes, but the `Request` itself. Only `inferd.load` makes these
 
 
 class Urgency(IntEnum):
@@ -90,6 +92,7 @@ class Outcome(Struct, gc=False):
     memory_mb: float = 0.0
     summary: Summary = Summary()
     model_sha: str | None = None  # the first 8 digits of the `sha256` of the model, if one ran
+    batches: bool = False  # as in `RunReport`
 
     @property
     def ok(self) -> bool:

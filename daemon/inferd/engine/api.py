@@ -10,13 +10,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from inferd.core.bundles import Bundle
+from inferd.core.jobs import Form
 from inferd.engine.local import LocalChain, LocalModel
+from inferd.engine.results import to_binary
 from inferd.errors import InferenceError, bad_request, model_error
 from inferd.files.bundles import close_bundle, open_bundle
+from inferd.inputs.tensors import DTYPES
 from inferd.manifest.loader import default_state_dir
 from inferd.manifest.models import MODEL_KEYS, ModelSpec
 from inferd.protocol.chain import Chain
 from inferd.protocol.frames import is_frame, is_image
+from inferd.protocol.requests import Held, Request, read_request
 from inferd.protocol.values import encode_request, to_python
 from inferd.util.spelling import suggestion
 
@@ -26,6 +30,8 @@ _NOT_FOR_LOAD = {
     *("kneron_model_id", "run_on", "priority", "deadline_ms", "checks", "evaluation", "shadow", "collect"),
 }
 _LOAD_KEYS = [key for key in ModelSpec.__struct_fields__ if key not in _NOT_FOR_LOAD]
+_HELD_DTYPES = {dtype for name, dtype in DTYPES.items() if name not in ("float64", "string")}  # see `encode_request`
+_unpack = msgspec.msgpack.Decoder().decode
 
 
 class Model:
@@ -52,15 +58,37 @@ class Model:
         """
         if not self._close_files.alive or (self._head and not self._head._close_files.alive):
             raise ValueError("the model is closed")
-        if is_frame(data):
-            from inferd.inputs.frames import fills, picture_file
-
-            if is_image(data) or not (options.get("signature") or fills(data, self._model.info.inputs)):
-                data = picture_file(data)
-        outcome = self._chain.run(encode_request(data, **options))
+        request = self._request(data, options)
+        if self._head is None:
+            result = self._model.result(request)
+            if outputs := result.pop("outputs", None):
+                result["outputs"] = {name: each["data"] for name, each in outputs.items()}
+                return result
+            return to_python(_unpack(to_binary(result)))  # which leaves only plain values
+        outcome = self._chain.answer(Form.HELD, request)  # type: ignore[arg-type]
         if not outcome.ok:
             raise InferenceError(outcome.status, outcome.error or "")
         return to_python(outcome.result())
+
+    def _request(self, data: Any, keys: dict[str, Any]) -> Request:
+        """An array or an image goes in as it is. Anything else is read as a node would read it."""
+        picture, inputs = None, None
+        if getattr(data, "ndim", 3) == 3 and is_frame(data):
+            from inferd.inputs.frames import fills, pixels_of
+
+            if is_image(data) or not (keys.get("signature") or fills(data, self._model.info.inputs)):
+                picture = pixels_of(data)
+        if picture is None and type(data) is np.ndarray and data.dtype in _HELD_DTYPES:
+            inputs = [Held(data)]
+        if picture is None and inputs is None:
+            request = read_request(*self._chain.routed(encode_request(data, **keys)))
+        elif keys:
+            request = read_request(*self._chain.routed(encode_request(None, **{"invoke": True} | keys)))
+            request.picture, request.inputs = picture, inputs  # type: ignore[assignment]
+        else:
+            return Request(picture, inputs=inputs)  # type: ignore[arg-type]
+        request.binary = False
+        return request
 
     def close(self) -> None:
         """Free the model's memory now, rather than when it is collected."""

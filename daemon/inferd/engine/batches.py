@@ -1,13 +1,19 @@
 """The first axis is the batch. A model that cannot be resized along it is run once for each row."""
 
-from collections.abc import Iterator, Sequence
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from inferd.core.model_info import TensorInfo
-from inferd.errors import bad_request, too_large
+from inferd.errors import InferenceError, bad_request, too_large
+from inferd.formats.description import Tensor
 from inferd.inputs import Array
 from inferd.tasks.base import MAX_RUNS
+
+_LARGEST_ROW = 1 << 16  # values. A model with larger ones keeps a core busy without help
+_ROWS_TRIED, _LONGEST_TRIAL_S, _LEAST_GAIN = 8, 0.1, 1.25
 
 
 def batch_size(inputs: Sequence[Array], tensors: Sequence[TensorInfo], resizable: bool) -> tuple[int, bool]:
@@ -46,3 +52,42 @@ def joined(runs: list[list[Array]]) -> list[Array]:
         raise bad_request(
             "the rows gave outputs of different shapes, which cannot be joined. Send them one by one."
         ) from None
+
+
+def pays_and_keeps_rows_apart(
+    inputs: Sequence[Tensor], execute: Callable[[Sequence[Sequence[Array]]], list[list[Array]]]
+) -> bool:
+    """Whether several requests may run as one. An open first axis may as well be time, or rows may share a scale."""
+    if any(each.dtype == "string" for each in inputs) or sum(math.prod(each.shape) for each in inputs) > _LARGEST_ROW:
+        return False
+    random = np.random.default_rng(0)
+    rows = [[_made_up(tensor, 4.0 ** (row - 2), random) for tensor in inputs] for row in range(_ROWS_TRIED)]
+    apart_s = together_s = math.inf
+    try:
+        for _ in range(3):
+            started = time.process_time()
+            apart = [execute([row])[0] for row in rows]
+            middle = time.process_time()
+            if middle - started > _LONGEST_TRIAL_S:
+                return False
+            together = execute(rows)
+            apart_s, together_s = min(apart_s, middle - started), min(together_s, time.process_time() - middle)
+    except InferenceError:
+        return False
+    telling = not all(_same(apart[0], outputs) for outputs in apart)
+    return telling and all(map(_same, apart, together)) and apart_s > _LEAST_GAIN * together_s
+
+
+def _made_up(tensor: Tensor, scale: float, random: np.random.Generator) -> Array:
+    if "float" in tensor.dtype:
+        return (random.normal(0.5, 1, tensor.shape) * scale).astype(tensor.dtype)
+    return random.integers(0, 128 if tensor.dtype.endswith("int8") else 2, tensor.shape).astype(tensor.dtype)
+
+
+def _same(theirs: Sequence[Array], ours: Sequence[Array]) -> bool:
+    """To the rounding of sums that are taken in another order."""
+    return all(
+        a.shape == b.shape
+        and bool(np.all(np.abs(a - b) <= 1e-5 * np.abs(a).max(initial=0) if a.dtype.kind == "f" else a == b))
+        for a, b in zip(theirs, ours, strict=True)
+    )

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -84,9 +85,7 @@ class Engine:
         """Answer one request. Nothing else may be on the device."""
         try:
             started = perf_counter()
-            model = self.models.get(job.model)
-            if model is None:
-                raise InferenceError(Status.UNAVAILABLE, "the model is not loaded on this worker. Try again.")
+            model = self._model(job.model)
             self.accelerator.spare_cores = job.spare_cores
             if job.options and job.options.parts:
                 return self._run_parts(job, model, payload, job.options)
@@ -105,6 +104,40 @@ class Engine:
             return self._done(job, result, (prepared - started) * 1e3, (ran - prepared) * 1e3, grown_mb)
         except Exception as error:  # noqa: BLE001
             return self.failed(error)
+
+    def result(self, model_id: str, request: Request) -> Result:
+        """For a caller in this process. Raises `InferenceError`."""
+        try:
+            if (model := self._model(model_id)).stateful:
+                model.clean(model.shared)
+            plan = model.plan(request, True)
+            return model.finish(request, plan, model.execute(model.shared, plan))
+        except Exception as error:  # noqa: BLE001
+            report, _ = self.failed(error)
+        raise InferenceError(Status(report.status), report.error or "")
+
+    def _model(self, model_id: str) -> ResidentModel:
+        if (model := self.models.get(model_id)) is None:
+            raise InferenceError(Status.UNAVAILABLE, "the model is not loaded on this worker. Try again.")
+        return model
+
+    def run_together(self, jobs: Sequence[tuple[Run, Payload]]) -> list[Answered]:
+        """Answer requests to a model that `batches`, in one run. Any that do not fit in it run by themselves."""
+        model, answers = self.models[jobs[0][0].model], dict[int, Answered]()
+        self.accelerator.spare_cores = 0
+        prepared = enumerate(self.prepare(job, payload) for job, payload in jobs)
+        rows = {place: work for place, work in prepared if isinstance(work, Prepared) and model.is_one_row(work.plan)}
+        started = perf_counter()
+        try:
+            outputs = model.execute_rows([next(iter(work.plan.runs)) for work in rows.values()]) if rows else []
+            infer_ms = (perf_counter() - started) * 1e3 / (len(rows) or 1)
+            for (place, work), own in zip(rows.items(), outputs, strict=True):
+                answers[place] = self._done(
+                    work.job, model.finish(work.request, work.plan, own), work.prepare_ms, infer_ms
+                )
+        except Exception as error:  # noqa: BLE001
+            self.failed(error)  # the one that is at fault meets it again by itself
+        return [answers.get(place) or self.run(*job) for place, job in enumerate(jobs)]
 
     def _run_parts(self, job: Run, model: ResidentModel, payload: Payload, options: Options) -> Answered:
         """Run on each region or crop of one picture, which is decoded once."""
@@ -192,7 +225,8 @@ class Engine:
     def _done(self, job: Run, result: Result, prepare_ms: float, infer_ms: float, grown_mb: float = 0.0) -> Answered:
         body = self._msgpack(result) if job.form is Form.MSGPACK else self._json(result)
         cpu_ms = self.cpu.charge(prepare_ms + infer_ms)
-        return RunReport(_OK, None, prepare_ms, infer_ms, cpu_ms, grown_mb, summarize(result)), body
+        batches = self.models[job.model].batches
+        return RunReport(_OK, None, prepare_ms, infer_ms, cpu_ms, grown_mb, summarize(result), 0, batches), body
 
 
 def _grown_mb(before: int) -> float:

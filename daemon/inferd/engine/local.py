@@ -13,8 +13,10 @@ from inferd.errors import InferenceError, bad_request, model_error
 from inferd.ipc.messages import Open, Run
 from inferd.manifest.local import Accelerators, Limits
 from inferd.protocol.chain import Chain, Step, drive, head_fault, head_trial, with_head
+from inferd.protocol.requests import Request
 from inferd.protocol.routing import read_routing
 from inferd.runtimes import open_accelerator
+from inferd.tasks.base import Result
 from inferd.util.buffers import Payload
 
 _LIMITS = Limits()
@@ -54,6 +56,11 @@ class LocalModel:
         outcome.model_sha = self.info.sha256 and self.info.sha256[:8]
         return outcome
 
+    def result(self, request: Request) -> Result:
+        """As `job`, with nothing encoded or timed. Raises `InferenceError`."""
+        with self._lock:
+            return self._engine.result(self.bundle.id, request)
+
     def restart(self) -> None:
         with self._lock:
             self._engine.end_session(_STREAM)
@@ -89,12 +96,16 @@ class LocalChain:
     def run(self, payload: Payload, options: Options | None = None) -> Outcome:
         """Answer a request. Any failure is in the outcome."""
         try:
-            form, body, routing = read_routing(payload, self._spec.payload == "raw")
-            if routing.session is not None:
-                raise bad_request("sessions need a node. Leave `session` out, or send this through a broker.")
+            form, body = self.routed(payload)
         except InferenceError as error:
             return Outcome(error.status, str(error))
         return self.answer(form, body, options)
+
+    def routed(self, payload: Payload) -> tuple[Form, Payload]:
+        form, body, routing = read_routing(payload, self._spec.payload == "raw")
+        if routing.session is not None:
+            raise bad_request("sessions need a node. Leave `session` out, or send this through a broker.")
+        return form, body
 
     def answer(self, form: Form, payload: Payload, options: Options | None = None, pin: Pin | None = None) -> Outcome:
         outcomes: list[Outcome] = []

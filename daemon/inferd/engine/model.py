@@ -14,6 +14,7 @@ from inferd.core.bundles import Bundle
 from inferd.core.model_info import TensorInfo
 from inferd.engine import batches
 from inferd.engine.describing import Described, read_files, reference, same_steps
+from inferd.engine.usual_input import usual_input
 from inferd.errors import InferenceError, bad_request, model_error, too_large
 from inferd.formats.description import Description, Tensor, from_tensors
 from inferd.inputs import Array
@@ -63,8 +64,10 @@ class ResidentModel:
             if executor is None and self.task.runs_model:
                 executor = self.new_executor()
             self.shared = ExecutorState(executor or Executor())
+            self.batches = False
             if executor:
                 self._test_run()
+                self.batches = self._may_batch() and batches.pays_and_keeps_rows_apart(self._rows, self.execute_rows)
         except BaseException:
             if executor:
                 accelerator.unload(executor)
@@ -86,7 +89,9 @@ class ResidentModel:
         twins = enumerate(zip(self._own_file.outputs, file.outputs, strict=True) if self._own_file else ())
         self._other_steps = [(place, *pair) for place, pair in twins if not same_steps(*pair)]
         self._all_shown = len(self.ports.open_outputs) == len(file.outputs)
-        self._raw = _usual_raw(self.ports.main) if self.task.runs_model and not self.task.sees_input else None
+        plain = self.task.runs_model and not self.task.sees_input
+        self._usual = usual_input(self.ports.main, self._audio is not None) if plain else None
+        self._rows = [port.tensor for port in sorted(self.ports.main.inputs.ports, key=lambda port: port.position)]
         self._lends = self.task.takes == "picture" and self.ports.open_inputs == [0] and self._batch == 1
 
     def new_executor(self) -> Executor:
@@ -124,10 +129,30 @@ class ResidentModel:
             self.info, outputs=outputs, optimized=self.shared.executor.optimized, advice=self.task.advice
         )
 
+    def _may_batch(self) -> bool:
+        in_worker = self._accelerator.owns_process and self._accelerator.on_host and self.bundle.spec.optimize
+        if not in_worker or self.stateful or self.shared.executor.optimized:
+            return False
+        return all(
+            port.info.shape[:1] == (-1,) and -1 not in port.info.shape[1:] for port in self.ports.main.inputs.ports
+        )
+
+    def is_one_row(self, plan: RunPlan) -> bool:
+        shapes = [[getattr(values, "shape", None) for values in run] for run in plan.runs]
+        return not plan.signature and shapes == [[tensor.shape for tensor in self._rows]]
+
+    def execute_rows(self, rows: Sequence[Sequence[Any]]) -> list[list[Array]]:
+        """The outputs for each of several runs' inputs, from one run."""
+        outputs = self.execute(self.shared, RunPlan([[np.concatenate(parts) for parts in zip(*rows, strict=True)]]))
+        if any(values.shape[:1] != (len(rows),) for values in outputs):
+            raise model_error("the model's outputs have no row for each input.")
+        outputs = [values.copy() for values in outputs]
+        return [[values[row : row + 1] for values in outputs] for row in range(len(rows))]
+
     def plan(self, request: Request, lend: bool) -> RunPlan:
         """For a request outside any session. Without `lend` it touches no executor, and any thread may call it."""
-        if request.raw is not None and self._raw and len(request.raw) == self._raw[0]:
-            return RunPlan([[np.ndarray(self._raw[1], self._raw[2], request.raw)]])
+        if self._usual and (values := self._usual.of(request)) is not None:
+            return RunPlan([[values]])
         if request.reset or not request.invoke:
             raise bad_request(
                 "`invoke`, `reset`, `open` and `close` belong to a session. Add `session`, or leave them out."
@@ -269,13 +294,6 @@ class ResidentModel:
         if plan.warnings:
             result["warnings"] = [*result.get("warnings", ()), *plan.warnings]
         return result
-
-
-def _usual_raw(view: View) -> tuple[int, tuple[int, ...], np.dtype[Any]] | None:
-    """The size in bytes, shape and type of a raw payload that can go in just as it comes."""
-    if len(view.inputs.ports) != 1 or (tensor := view.inputs.ports[0].tensor).dtype in ("string", "bool"):
-        return None
-    return math.prod(tensor.shape) * DTYPES[tensor.dtype].itemsize, tensor.shape, DTYPES[tensor.dtype]
 
 
 def _filled(tensor: Tensor, steps: int) -> Array:

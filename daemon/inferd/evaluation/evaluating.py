@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from inferd.core.jobs import Outcome
+from inferd.engine.local import LocalChain
 from inferd.errors import InferenceError, SetupError, Status
 from inferd.evaluation.box_layouts import read_boxes
 from inferd.evaluation.class_layouts import read_classes, read_conditions
@@ -13,7 +15,7 @@ from inferd.evaluation.class_names import ClassNames
 from inferd.evaluation.dataset import Example
 from inferd.evaluation.scoring import Findings, Score, score_anomalies, score_boxes, score_classes
 from inferd.manifest.document import Manifest, with_keys
-from inferd.offline.models import described, running
+from inferd.offline.models import described, on_every_core
 from inferd.offline.requests import request_from_file
 from inferd.protocol.replies import findings
 from inferd.util.progress import progress_bar
@@ -40,19 +42,20 @@ def results(
     manifest: Manifest, name: str, paths: Iterable[Path], refused: dict[Path, str]
 ) -> Generator[tuple[Path, dict[str, Any] | None], None, None]:
     """Each file's result. It is None for a file that the model refuses, and `refused` then says why."""
-    with running(manifest, name) as chain:
-        for path in paths:
-            try:
-                outcome = chain.run(request_from_file(path, manifest.limits.max_payload_mb)[1])
-                if not outcome.ok:
-                    raise InferenceError(outcome.status, outcome.error or "")
-            except InferenceError as error:
-                if error.status not in _FILES_OWN_FAULTS:
-                    raise
-                refused[path] = str(error)
-                yield path, None
-            else:
-                yield path, outcome.result()
+
+    def answer(chain: LocalChain, path: Path) -> Outcome:
+        try:
+            return chain.run(request_from_file(path, manifest.limits.max_payload_mb)[1])
+        except InferenceError as error:
+            return Outcome(error.status, str(error))
+
+    with on_every_core(manifest, name, answer, files := [*paths]) as outcomes:
+        for path, outcome in zip(files, outcomes, strict=True):
+            if outcome.status in _FILES_OWN_FAULTS:
+                refused[path] = outcome.error or ""
+            elif not outcome.ok:
+                raise InferenceError(outcome.status, outcome.error or "")
+            yield path, outcome.result() if outcome.ok else None
 
 
 def left_out(refused: Mapping[Path, str]) -> list[str]:

@@ -52,13 +52,13 @@ def _unit(embeddings: Array) -> Array:
 def _fit(embeddings: Array, classes: Array) -> Head:
     unit = _unit(embeddings.astype(np.float64))
     centroids = np.array([unit[classes == number].mean(0) for number in range(classes.max() + 1)])
-    _, singular, directions = np.linalg.svd(unit - centroids[classes], full_matrices=False)
-    variances = singular**2
-    sphere = _SHRINKAGE * variances.sum() / unit.shape[1] + 1e-12
-    damping = 1 - sphere / ((1 - _SHRINKAGE) * variances + sphere)
-    middle = centroids.mean(0)  # what all classes share is left out, so that float32 has digits for the rest
-    weights = centroids - middle
-    weights -= (weights @ directions.T * damping) @ directions
+    spread, middle = unit - centroids[classes], centroids.mean(0)
+    sphere = (_SHRINKAGE * np.vdot(spread, spread) / unit.shape[1] + 1e-12) / (1 - _SHRINKAGE)
+    weights = centroids - middle  # what all classes share is left out, so that float32 has digits for the rest
+    if len(spread) > spread.shape[1]:
+        weights = np.linalg.solve(spread.T @ spread / sphere + np.eye(spread.shape[1]), weights.T).T
+    else:  # the same by Woodbury's identity, which needs only a matrix of examples by examples
+        weights -= np.linalg.solve(spread @ spread.T + sphere * np.eye(len(spread)), spread @ weights.T).T @ spread
     return Head(weights, -(weights * (centroids + middle)).sum(1) / 2)
 
 

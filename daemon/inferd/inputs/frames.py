@@ -1,17 +1,19 @@
 """A program's frame as a request's input. An array that fits the model's input is that tensor; any other, a picture."""
 
-import io
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 from PIL import Image, ImageOps
 
+from inferd import _native
 from inferd.core.model_info import TensorInfo
 from inferd.errors import InferenceError
 from inferd.inputs import Array
 from inferd.inputs.tensors import fitted_shape
 from inferd.protocol.bitmap import bitmap
+from inferd.protocol.requests import Pixels
 
 _JPEG_QUALITY, _JPEG_LONGEST_SIDE = 95, 65500
 
@@ -27,14 +29,20 @@ def fills(array: Array, inputs: Sequence[TensorInfo]) -> bool:
     return True
 
 
-def picture_file(frame: Any, most_exact_bytes: float = float("inf")) -> bytes:
-    """A PIL image or an RGB array as a file: its exact pixels, or a fine JPEG if those would be too many to send."""
-    image = Image.fromarray(frame) if isinstance(frame, np.ndarray) else _upright_rgb(frame)
-    if 3 * image.width * image.height <= most_exact_bytes or max(image.size) > _JPEG_LONGEST_SIDE:
-        return bitmap(image.tobytes(), *image.size)
-    file = io.BytesIO()
-    image.save(file, "JPEG", quality=_JPEG_QUALITY)
-    return file.getvalue()
+def pixels_of(frame: Any) -> Pixels:
+    """Of a PIL image or an RGB array."""
+    if isinstance(frame, np.ndarray):
+        return Pixels(np.ascontiguousarray(frame), frame.shape[1], frame.shape[0])
+    image = _upright_rgb(frame)
+    return Pixels(image.tobytes(), *image.size)
+
+
+def picture_file(frame: Any, most_exact_bytes: float) -> bytes:
+    """A frame as a file: its exact pixels, or a fine JPEG if those would be too many to send."""
+    data, width, height = msgspec.structs.astuple(pixels_of(frame))
+    if 3 * width * height <= most_exact_bytes or max(width, height) > _JPEG_LONGEST_SIDE:
+        return bitmap(data, width, height)
+    return _native.encode_jpeg(data, width, height, _JPEG_QUALITY)
 
 
 def _upright_rgb(image: Image.Image) -> Image.Image:

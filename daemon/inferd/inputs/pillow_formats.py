@@ -24,7 +24,7 @@ _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, IndexError, TypeError, st
 _ORIENTATION = 0x0112
 _STRIP_PIXELS = 1 << 18  # converted at a time, so that no whole copy is made on the way
 # What Pillow keeps for a pixel of each mode, and what the packed copy adds.
-_BYTES_A_PIXEL = {"1": 2, "L": 2, "I;16": 3, "P": 5}
+_BYTES_A_PIXEL = {"1": 2, "L": 2, "I;16": 3, "P": 5, "RGB": 4, "RGBA": 4}
 _MOST_BYTES_A_PIXEL = 7
 
 
@@ -32,7 +32,7 @@ class Header(NamedTuple):
     width: int
     height: int
     needed_bytes: int
-    decode: Callable[[], tuple[Array, int]]  # gives the pixels as [height, width, 1 or 3], and the EXIF orientation
+    decode: Callable[[], tuple[Array, int]]  # gives the pixels as [height, width, 1, 3 or 4], and the EXIF orientation
 
 
 @contextmanager
@@ -77,6 +77,12 @@ def _webp_header(payload: Payload) -> Header:
 def _decode(image: Image.Image) -> tuple[Array, int]:
     """Alpha is dropped, as the loaders that models are trained with drop it."""
     try:
+        if image.mode in ("RGB", "RGBA"):  # Pillow keeps four bytes for such a pixel, and can be given the memory
+            pixels = np.zeros((image.height, image.width, 4), np.uint8)
+            image.im = own = Image.frombuffer("RGBA", image.size, pixels, "raw", "RGBA", 0, 1).im
+            image.load()
+            if image.im is own:
+                return pixels, _orientation(image.getexif)
         image.load()
         image.info.pop("transparency", None)
         deep = image.mode.startswith("I")  # 16-bit grey, which `convert` would clip rather than scale

@@ -17,7 +17,7 @@ from inferd.core.signals import Window
 from inferd.errors import bad_request, excerpt
 from inferd.inputs import Array
 from inferd.inputs.wav import window_values
-from inferd.protocol.requests import MAX_AXES, Given, Listed, Npy, Stored
+from inferd.protocol.requests import MAX_AXES, Given, Held, Listed, Npy, Stored
 from inferd.util.buffers import Payload
 
 Shape = tuple[int, ...]
@@ -40,9 +40,10 @@ def conform(given: Given, tensor: TensorInfo, adapt: Callable[[Array], Array] | 
     own = not isinstance(given, Listed) and values.dtype == dtype
     if adapt and (adapted := adapt(values)) is not values:
         values, own = adapted, adapted.dtype == dtype
-    elif isinstance(given, Stored) and not own:
+    elif isinstance(given, Stored | Held) and not own:
+        came = given.dtype if isinstance(given, Stored) else values.dtype.name
         raise bad_request(
-            f"input `{tensor.name}` is {tensor.dtype}, but {given.dtype} came. "
+            f"input `{tensor.name}` is {tensor.dtype}, but {came} came. "
             "Send that type, or a nested list of real values."
         )
     values = values.reshape(fitted_shape(values.shape, tensor))
@@ -116,6 +117,9 @@ def cast(values: Array, dtype_name: str, name: str) -> Array:
 
 def to_array(given: Given | Window, name: str) -> Array:
     """The values as they came. Strings become objects of `bytes`."""
+    if isinstance(given, Held):
+        held: Array = given.values
+        return held
     if isinstance(given, Window):
         return window_values(given)
     if isinstance(given, Listed):

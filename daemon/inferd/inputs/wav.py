@@ -1,5 +1,6 @@
 """Samples as numbers, a stretch at a time, so that a long clip costs no more memory than a short one."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -10,7 +11,7 @@ from inferd.inputs import Array
 from inferd.util.buffers import Payload
 
 _LARGEST = 1e12  # whose power spectrum a float32 still holds
-_MARGIN = 256  # samples resampled beyond each end of a stretch, where the transform's ringing dies away
+_MARGIN = 256  # samples resampled beyond each end of a stretch, where the filter's ringing dies away
 
 
 def window_values(window: Window) -> Array:
@@ -61,35 +62,37 @@ class Clip:
         """[axes, `count`] samples from `start`, both at `rate_hz`. There is silence beyond the file's ends."""
         if rate_hz == self.rate_hz:
             return self._read(start, count)
-        ratio, padded = self.rate_hz / rate_hz, count + 2 * _MARGIN
-        source = self._read(round((start - _MARGIN) * ratio), max(2, round(padded * ratio)))
-        # Cutting or padding the spectrum is an ideal low-pass filter and the change of rate in one.
-        samples = np.fft.irfft(np.fft.rfft(source, norm="forward"), padded, norm="forward")
-        return np.asarray(samples[:, _MARGIN:-_MARGIN])
+        import soxr
+
+        ratio = self.rate_hz / rate_hz
+        source = self._read(round((start - _MARGIN) * ratio), math.ceil((count + 2 * _MARGIN) * ratio))
+        samples: Array = soxr.resample(source.T, self.rate_hz, rate_hz)[_MARGIN : _MARGIN + count].T
+        return samples
 
     def _read(self, start: int, count: int) -> Array:
         samples = np.zeros((self.axes, count), np.float32)
         first, end = max(start, 0), min(start + count, self.length)
         if first < end:
-            decoded = self._decode(self._data[first * self._stride : end * self._stride])
-            rows = decoded.reshape(-1, self._channels)
-            samples[:, first - start : end - start] = rows.T if self.axes == self._channels else rows.mean(axis=1)
+            decoded, full_scale = self._decode(self._data[first * self._stride : end * self._stride])
+            channels, target = decoded.reshape(-1, self._channels).T, samples[:, first - start : end - start]
+            target[:] = channels[: self.axes]
+            for channel in channels[self.axes :]:  # `mean` is slow along so short an axis
+                target += channel.astype(np.float32)
+            target *= np.float32(self.axes / self._channels / full_scale)
         return samples
 
-    def _decode(self, data: memoryview) -> Array:
-        """Full scale is 1."""
+    def _decode(self, data: memoryview) -> tuple[Array, int]:
+        """The samples, and their full scale."""
         if self._coding == FLOAT:
             with np.errstate(invalid="ignore"):
-                samples: Array = np.nan_to_num(np.frombuffer(data, f"<f{self._width}")).clip(-1, 1)
-            return samples
+                return np.nan_to_num(np.frombuffer(data, f"<f{self._width}")).clip(-1, 1), 1
         if self._width == 1:
-            levels: Array = _byte_levels(self._coding)[np.frombuffer(data, np.uint8)]
-            return levels
+            return _byte_levels(self._coding)[np.frombuffer(data, np.uint8)], 1
         if self._width == 3:
             wide = np.zeros((len(data) // 3, 4), np.uint8)
             wide[:, 1:] = np.frombuffer(data, np.uint8).reshape(-1, 3)
-            return np.asarray(wide.view("<i4") / 2**31, np.float32)
-        return np.frombuffer(data, f"<i{self._width}").astype(np.float32) * np.float32(2.0 ** (1 - 8 * self._width))
+            return wide.view("<i4"), 2**31
+        return np.frombuffer(data, f"<i{self._width}"), 2 ** (8 * self._width - 1)
 
 
 @cache

@@ -100,6 +100,7 @@ class RunReport(IpcMessage, tag=14):
     memory_mb: float = 0.0  # growth of the worker, measured only when the job made a private executor
     summary: Summary = Summary()
     job: int = 0
+    batches: bool = False  # waiting jobs of this model run as one
 
 
 Command = Open | Describe | Load | Unload | Run | EndSession

@@ -10,6 +10,8 @@ import msgspec
 from inferd.ipc.active_wait import ActiveWait
 from inferd.ipc.messages import IpcMessage, M, MessageReader, message_header
 
+_LARGEST_JOINED = 1 << 16  # bytes of a body that are copied to save a system call
+
 
 class ParentSocket(Generic[M]):
     """One thread may receive while any others send."""
@@ -48,9 +50,12 @@ class ParentSocket(Generic[M]):
 
     def send(self, message: IpcMessage, body: bytes = b"") -> None:
         with self._sending:
-            data = b"".join([*self._deferred, message_header(message, len(body)), body])
+            large = len(body) > _LARGEST_JOINED
+            data = b"".join([*self._deferred, message_header(message, len(body)), b"" if large else body])
             self._deferred.clear()
             try:
                 self._socket.sendall(data)
+                if large:
+                    self._socket.sendall(body)
             except OSError:
                 raise EOFError from None

@@ -14,7 +14,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from inferd.core.jobs import Job, Outcome, Urgency
+from inferd.core.jobs import MOST_JOINED, Job, Outcome, Urgency
 from inferd.errors import Status
 from inferd.node.queue import Flow, Queue
 from inferd.node.worker_state import WorkerExit, WorkerState
@@ -22,7 +22,7 @@ from inferd.node.worker_state import WorkerExit, WorkerState
 _LONGEST_STREAK = 16
 # A job sent ahead to a busy CPU worker hides the daemon's round trip, but cannot move if another worker frees first.
 _SECOND_JOB_MS = 25.0
-_BATCH_MS, _BATCH_JOBS = 1.0, 16
+_BATCH_MS = 1.0
 _GATHERED_MS = 0.1  # such jobs fill one worker before the next, since waking another costs more than it saves
 _OVERDUE_S = 0.1  # a CPU worker that has had its oldest job this long may have hung, so it gets no other
 _MOST_REPRIEVES = 8  # or a job whose very size gets workers killed would go round for ever
@@ -41,6 +41,7 @@ class Placement:
     token: object = None  # equal for models that share a device's cache
     cost_ms: float = _UNMEASURED_MS
     measured: bool = False
+    batches: bool = False
     crowded_at: float = -math.inf  # when a job last found no idle worker
 
 
@@ -95,7 +96,7 @@ class Scheduler:
         placement, took_ms = self.placements[job.model], outcome.prepare_ms + outcome.infer_ms
         if outcome.status == Status.OK:
             placement.cost_ms += (max(took_ms, 0.02) - placement.cost_ms) * (0.2 if placement.measured else 1)
-            placement.measured = True
+            placement.measured, placement.batches = True, outcome.batches
         outcome.queue_ms = (job.started - job.submitted) * 1000
         job.done(outcome)
 
@@ -228,7 +229,8 @@ class Scheduler:
         cost_ms = max(self.placements[running[0].model].cost_ms, self.placements[running[-1].model].cost_ms)
         if len(running) == 1:
             return cost_ms < _SECOND_JOB_MS
-        return len(running) < _BATCH_JOBS and len(running) * cost_ms < _BATCH_MS
+        joins = running[-1].model == job.model and job.pin is None and self.placements[job.model].batches
+        return len(running) < MOST_JOINED and len(running) * cost_ms < (_SECOND_JOB_MS if joins else _BATCH_MS)
 
     def _start(self, job: Job, worker: WorkerState, placement: Placement, now: float) -> None:
         job.started = now

@@ -131,7 +131,7 @@ class Worker:
     def _outcome(self, done: RunReport, body: memoryview, form: Form) -> Outcome:
         outcome = Outcome(done.status, done.error, bytes(body), form is Form.MSGPACK, self.state.device.id)
         outcome.prepare_ms, outcome.infer_ms, outcome.summary = done.prepare_ms, done.infer_ms, done.summary
-        outcome.cpu_ms, outcome.memory_mb = done.cpu_ms, done.memory_mb
+        outcome.cpu_ms, outcome.memory_mb, outcome.batches = done.cpu_ms, done.memory_mb, done.batches
         return outcome
 
     def _next_check(self) -> None:

@@ -2,8 +2,13 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import TypeVar
 
 from inferd import formats
 from inferd.core.bundles import Bundle
@@ -15,6 +20,11 @@ from inferd.formats.description import Description
 from inferd.manifest.document import Manifest
 from inferd.manifest.models import ModelSpec
 from inferd.protocol.chain import resolve, with_head
+from inferd.runtimes import memory
+from inferd.util.free_memory import free_bytes
+
+T = TypeVar("T")
+_FILES_A_THREAD = 8  # fewer do not pay for loading a copy
 
 
 @contextlib.contextmanager
@@ -49,13 +59,57 @@ def described(manifest: Manifest, name: str) -> ModelInfo:
 def running(manifest: Manifest, name: str, then: Mapping[str, str] = {}) -> Iterator[LocalChain]:
     """A model's chain, with a stream's `then`. Raises `InferenceError` if one of its models does not load."""
     with contextlib.ExitStack() as stack:
+        yield _chain(manifest, name, then, _bundles(manifest, stack), stack)
 
-        @functools.cache
-        def loaded(model: str) -> LocalModel:
-            bundle = stack.enter_context(bundled(model, manifest.models[model]))
-            return stack.enter_context(LocalModel(bundle, manifest.limits, manifest.node.state_dir))
 
-        chain = resolve(name, manifest.models.get, loaded, then)
-        for each in chain:
-            LocalChain(each).verify()
-        yield LocalChain(chain)
+def _bundles(manifest: Manifest, stack: contextlib.ExitStack) -> Callable[[str], Bundle]:
+    return functools.cache(lambda model: stack.enter_context(bundled(model, manifest.models[model])))
+
+
+def _chain(
+    manifest: Manifest, name: str, then: Mapping[str, str], bundle: Callable[[str], Bundle], stack: contextlib.ExitStack
+) -> LocalChain:
+    @functools.cache
+    def loaded(model: str) -> LocalModel:
+        return stack.enter_context(LocalModel(bundle(model), manifest.limits, manifest.node.state_dir))
+
+    chain = resolve(name, manifest.models.get, loaded, then)
+    for each in chain:
+        LocalChain(each).verify()
+    return LocalChain(chain)
+
+
+@contextlib.contextmanager
+def on_every_core(
+    manifest: Manifest, name: str, work: Callable[[LocalChain, Path], T], files: Sequence[Path]
+) -> Iterator[Iterator[T]]:
+    """What `work` gives for each file, in order. Each thread has a copy of the chain, as far as memory allows."""
+    with contextlib.ExitStack() as stack:
+        bundle, before = _bundles(manifest, stack), memory.resident_bytes()
+        idle = SimpleQueue[LocalChain]()
+        idle.put(_chain(manifest, name, {}, bundle, stack))
+        affordable = free_bytes() // (4 * max(memory.resident_bytes() - before, 1))
+        threads = max(1, min(len(os.sched_getaffinity(0)), len(files) // _FILES_A_THREAD, affordable))
+
+        def run(path: Path) -> T:
+            try:
+                chain = idle.get_nowait()
+            except Empty:
+                chain = _chain(manifest, name, {}, bundle, stack)
+            try:
+                return work(chain, path)
+            finally:
+                idle.put(chain)
+
+        def in_order(pool: ThreadPoolExecutor) -> Iterator[T]:
+            ahead = deque(pool.submit(run, path) for path in files[: 4 * threads])
+            for path in files[4 * threads :]:
+                yield ahead.popleft().result()
+                ahead.append(pool.submit(run, path))
+            yield from (future.result() for future in ahead)
+
+        pool = ThreadPoolExecutor(threads)
+        try:
+            yield in_order(pool) if threads > 1 else map(run, files)
+        finally:
+            pool.shutdown(cancel_futures=True)

@@ -47,7 +47,13 @@ class Npy(Struct, gc=False):
     file: Payload
 
 
-Given = Listed | Stored | Npy | Window
+class Held(Struct, gc=False):
+    """An array that a program in this process holds, with a tensor's own values."""
+
+    values: Any
+
+
+Given = Listed | Stored | Npy | Window | Held
 
 
 class SharedPicture:
@@ -77,6 +83,7 @@ class Request(Struct, gc=False):
     signature: str | None = None
     outputs: list[str | int] | None = None
     dequantize: bool = True
+    binary: bool = False
     box_format: str = "corners"
     invoke: bool = True
     reset: bool = False
@@ -88,6 +95,7 @@ class _Object(Routing, frozen=True, kw_only=True, forbid_unknown_fields=True):
     signature: str | None = None
     outputs: Annotated[list[str | int], Meta(max_length=MAX_TENSORS)] | None = None
     dequantize: bool = True
+    binary: bool = False
     box_format: Literal["corners", "center"] = "corners"
     invoke: bool | None = None
     reset: bool = False
@@ -117,11 +125,14 @@ _read_window = msgspec.msgpack.Decoder(Window).decode
 _read_frame = msgspec.msgpack.Decoder(Frame).decode
 
 
-def read_request(form: Form, payload: Payload, options: Options | None = None) -> Request:
+def read_request(form: Form, payload: Any, options: Options | None = None) -> Request:
     """`options` are defaults beneath the request's own keys. The request may hold views of `payload`."""
     options = options or NO_OPTIONS
     if form is Form.RAW:
         return Request(raw=payload, options=options)
+    if form is Form.HELD:
+        assert isinstance(payload, Request)
+        return payload if options is NO_OPTIONS else Request(payload.picture, options=options)
     if form is Form.FRAME:
         return Request(_read_frame(payload), options=options)
     if form is Form.WINDOW:
@@ -181,6 +192,7 @@ class _Reader:
             signature=given.signature,
             outputs=given.outputs,
             dequantize=given.dequantize,
+            binary=given.binary,
             box_format=given.box_format,
             invoke=not only_manages if given.invoke is None else given.invoke,
             reset=given.reset,

@@ -9,7 +9,6 @@ import os
 import resource
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from inferd.util.free_memory import release as release
 
@@ -17,11 +16,20 @@ _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
 def resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_bytes().split()[1]) * _PAGE
+    return _counted(1)
 
 
 def data_bytes() -> int:
-    return int(Path("/proc/self/statm").read_bytes().split()[5]) * _PAGE
+    return _counted(5)
+
+
+def _counted(place: int) -> int:
+    """Without `pathlib`, which would take three times as long, twice for each bounded run."""
+    descriptor = os.open("/proc/self/statm", os.O_RDONLY)
+    try:
+        return int(os.read(descriptor, 256).split()[place]) * _PAGE
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager

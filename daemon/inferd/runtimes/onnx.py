@@ -1,5 +1,6 @@
 """Runs an .onnx file through ONNX Runtime, on the CPU or on an execution provider."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from inferd.core.bundles import Bundle, BundledFile
+from inferd.core.jobs import MOST_JOINED
 from inferd.errors import InferenceError, SetupError, bad_request, model_error
 from inferd.formats.description import Description, Tensor
 from inferd.inputs.tensors import DTYPES
@@ -31,6 +33,7 @@ _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed:|\S+\.(?:cc|h):\d+ .*?\) (?:const )?",
 )
 _SHARED_WEIGHTS = "Attempt to replace the existing tensor"  # `x64quantprecision` converts such ones twice
+_FEW_VALUES = 1 << 14
 _FATAL_ONLY = 4  # of the log's levels: every other message also comes as an exception
 
 
@@ -123,6 +126,7 @@ class OnnxExecutor(ThreadedExecutor):
         except Exception as error:  # noqa: BLE001 - the runtime's errors have no base class of their own
             raise self.failure(error) from None
         self._conversions = _conversions(self._session)
+        self._output_names = [each.name for each in self._session.get_outputs()]
         self._shrinking = onnx_runtime().RunOptions()
         self._shrinking.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
 
@@ -130,15 +134,27 @@ class OnnxExecutor(ThreadedExecutor):
         self.make_ready()
         if self._session is None:
             self.rebuild(self.threads)
-        if self._delicate or self._usual != [getattr(values, "shape", None) for values in inputs]:
+        shapes = [values.shape for values in inputs if values is not None]
+        usual = shapes == self._usual
+        if self._delicate or not (usual or self._are_few_rows(shapes)):
             return self._run_bounded(inputs)
         try:
-            return self.timed(self._run, inputs)
+            return self.timed(self._run, inputs) if usual else self._run(inputs, None)
         except Exception as error:  # noqa: BLE001
             raise self._run_failure(error, inputs) from None
 
+    def _are_few_rows(self, shapes: list[tuple[int, ...]]) -> bool:
+        """Such a run needs no bound, which would cost more than the run."""
+        return all(
+            shape[1:] == usual[1:] and shape[:1] <= (MOST_JOINED,) and math.prod(shape) <= _FEW_VALUES
+            for shape, usual in zip(shapes, self._usual, strict=True)
+        )
+
     def _run(self, inputs: Sequence[Array | None], options: Any) -> list[Array]:
-        outputs: list[Array] = self._session.run(None, _feed(self._names, inputs, self._conversions), options)
+        feed = _feed(self._names, inputs, self._conversions)
+        outputs: list[Array] = self._session._sess.run(
+            self._output_names, feed, options
+        )  # past checks that we have made
         return [*map(_plain, outputs, self.file.outputs)] if self._converts else outputs
 
     def _run_bounded(self, inputs: Sequence[Array | None]) -> list[Array]:

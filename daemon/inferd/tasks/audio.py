@@ -188,10 +188,13 @@ class Audio(Task):
         if self._features:
             real = self._features.inputs(samples, start, memory)
         else:
-            real = samples.repeat(self._channels).reshape(1, *self._shape(samples.size * self._channels))
+            real = samples.repeat(self._channels) if self._channels > 1 else samples
+            real = real.reshape(1, *self._shape(real.size))
         if self.sees_input:
             cut.real.append(real)
-        stored = quantize(real, self._quantization, self._dtype)[0] if self._quantization else real.astype(self._dtype)
+        stored = (
+            quantize(real, self._quantization, self._dtype)[0] if self._quantization else np.asarray(real, self._dtype)
+        )
         for values in stored:
             yield [np.ascontiguousarray(values) if other is None else other for other in self._others]
 

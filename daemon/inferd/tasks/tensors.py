@@ -13,7 +13,7 @@ from inferd.inputs.tensors import DTYPES, dequantize, quantize
 from inferd.protocol.requests import Request, over_limit
 from inferd.tasks.base import ModelContext, Result, Task
 
-_BYTES_A_VALUE = 16  # what a value in a reply counts for against the limit
+_BYTES_A_VALUE = 16  # what a listed value in a reply counts for against the limit
 
 
 class Tensors(Task):
@@ -50,26 +50,28 @@ class Tensors(Task):
         return Fitting(self.model) if len(inputs) == 1 and takes_pictures(self.model, inputs[0]) else None
 
     def finish(self, request: Request, outputs: Sequence[Array], context: Any) -> Result:
-        side = self._ports.view(request.signature).outputs
+        side = (self._ports.view(request.signature) if request.signature is not None else self._ports.main).outputs
         ports = side.ports if request.outputs is None else [side.find(key) for key in request.outputs]
         shown, room = {}, self._limit
         for at, port in enumerate(ports):
             values = outputs[port.position]
-            room -= values.size * _BYTES_A_VALUE
+            room -= values.size * (max(values.itemsize, 4) if request.binary else _BYTES_A_VALUE)
             if room < 0:
                 raise over_limit(self._limit)
             alias = request.outputs and request.outputs[at] in side.aliases and request.outputs[at]
-            shown[alias or port.info.name] = _shown(port, values, request.dequantize)
+            shown[alias or port.info.name] = _shown(port, values, request)
         return {"outputs": shown}
 
 
-def _shown(port: Port, values: Array, real: bool) -> Result:
+def _shown(port: Port, values: Array, request: Request) -> Result:
     dtype, quantization = port.info.dtype, port.info.quantization
     if dtype == "string":
         texts = np.array([text.decode(errors="replace") for text in values.flat], object)
         return {"dtype": dtype, "shape": values.shape, "data": texts.reshape(values.shape)}
     if port.requantized and quantization:
         values, _ = quantize(dequantize(values, port.tensor.quantization), quantization, DTYPES[dtype])
-    if real and quantization:
-        return {"dtype": "float32", "shape": values.shape, "data": dequantize(values, quantization)}
-    return {"dtype": dtype, "shape": values.shape, "data": values.copy()}
+    if request.dequantize and quantization:
+        dtype, values = "float32", dequantize(values, quantization)
+    if request.binary and values.size and not request.options.parts:  # encoded before the runtime runs again
+        return {"dtype": dtype, "shape": values.shape, "data": np.ascontiguousarray(values).data.cast("B")}
+    return {"dtype": dtype, "shape": values.shape, "data": values.tobytes() if request.binary else values.copy()}

@@ -15,7 +15,7 @@ from inferd.errors import SetupError, Status
 from inferd.manifest.addresses import listen_address
 from inferd.manifest.document import Manifest
 from inferd.mqtt.connection import Connection
-from inferd.protocol.replies import encode_brief, encode_reply, envelope
+from inferd.protocol.replies import encode_brief, reply_for
 from inferd.util.futures import called_back
 from inferd.web import deepstack
 from inferd.web.access import Access, read_token, unauthorized
@@ -145,7 +145,7 @@ class HttpServer(Feature):
             reply = encode_brief(outcome)
         else:
             node, total_ms = self._host.manifest.node.name, (time.monotonic() - arrived) * 1000
-            reply = encode_reply(envelope(outcome, request_id, node, model, total_ms), outcome)
+            reply = reply_for(outcome, request_id, node, model, total_ms)
         kind = "application/msgpack" if outcome.packed else "application/json"
         return web.Response(body=reply, status=code or CODES[outcome.status], content_type=kind)
 
@@ -154,6 +154,8 @@ class HttpServer(Feature):
         if (declared := request.content_length or 0) > self._uploads.most_bytes:
             return b"", declared
         try:
+            if request.content.is_eof() and declared:  # it is all here, so nothing need be timed or counted
+                return request.content.read_nowait(), 0
             async with self._uploads.receiving() as upload:
                 return await upload.read(request.content.readany, self._uploads.most_bytes), 0
         except BodyTooLarge as too_large:

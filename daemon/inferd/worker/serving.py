@@ -2,13 +2,15 @@
 
 import os
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 from threading import Thread
 from time import perf_counter
 from typing import TYPE_CHECKING
 
-from inferd.engine.engine import Engine, Prepared
+from inferd.core.jobs import MOST_JOINED
+from inferd.engine.engine import Answered, Engine, Prepared
 from inferd.ipc.active_wait import TINY_MS
 from inferd.ipc.messages import Command, Describe, EndSession, Load, Run, RunReport, Unload
 from inferd.ipc.parent import ParentSocket
@@ -52,24 +54,38 @@ def _serve_on_host(daemon: ParentSocket[Command], engine: Engine) -> None:
         last = len(messages) - 1
         daemon.expects_more = False
         since = before = perf_counter() if last else 0.0
+        joined: deque[Answered] = deque()
         for at, (order, body) in enumerate(messages):
             if type(order) is not Run:
                 _obey(daemon, engine, files, order)
                 continue
-            done, result = engine.run(order, body)
+            may_join = at < last and not joined and order.model in engine.models and engine.models[order.model].batches
+            if may_join and len(waiting := _alike(messages[at:])) > 1:
+                joined += engine.run_together(waiting)
+            done, result = joined.popleft() if joined else engine.run(order, body)
             done.job, daemon.expects_more = order.job, done.prepare_ms + done.infer_ms < TINY_MS
             if at < last:
                 # A write wakes the daemon, which costs more than a tiny job. Wait only for a job just like this one.
                 following, its_body = messages[at + 1]
                 now = perf_counter()
                 alike = type(following) is Run and following.model == order.model and len(its_body) <= 2 * len(body)
-                if alike and done.error is None and (now - since) + (now - before) < _HOLD_S:
+                if joined or (alike and done.error is None and (now - since) + (now - before) < _HOLD_S):
                     daemon.defer(done, result)
                     before = now
                     continue
                 since = before = now
             daemon.send(done, result)
         engine.accelerator.idle()
+
+
+def _alike(messages: Sequence[tuple[Command, memoryview]]) -> list[tuple[Run, memoryview]]:
+    """The jobs at the front that are for one model, outside any session."""
+    jobs: list[tuple[Run, memoryview]] = []
+    for order, body in messages[:MOST_JOINED]:
+        if type(order) is not Run or order.session or (jobs and order.model != jobs[0][0].model):
+            break
+        jobs.append((order, body))
+    return jobs
 
 
 class _DeviceLoop:
