@@ -14,6 +14,7 @@ from tests.native.test_files import refusal
 KINDS = {
     "webp": ("RGBA", {"lossless": True, "method": 0, "quality": 0}),
     "png": ("RGBA", {"compress_level": 1}),
+    "grey.png": ("LA", {"compress_level": 1}),
     "jpg": ("CMYK", {"progressive": True}),
 }
 SIDE = 3000
@@ -38,7 +39,7 @@ except InferenceError as error:
 @pytest.fixture(scope="module", params=KINDS)
 def large(request, tmp_path_factory):
     (mode, options), path = KINDS[request.param], tmp_path_factory.mktemp("large") / f"picture.{request.param}"
-    Image.new(mode, (SIDE, SIDE), (9, 99, 199, 9)).save(path, **options)
+    Image.new(mode, (SIDE, SIDE), (9, 99, 199, 9)[: len(mode)]).save(path, **options)
     return path
 
 
@@ -65,8 +66,9 @@ def test_decoding_takes_under_nine_bytes_a_pixel_and_heeds_a_real_limit(large):
 
 
 def test_a_small_board_refuses_from_the_header(large, machine):
-    machine({"proc/meminfo": "MemAvailable: 80000 kB\n"})
-    assert "can spare 46 MB" in refusal(large.read_bytes(), "too_large")
+    free_kb, spare_mb = (60000, 26) if large.name == "picture.png" else (80000, 46)  # that one is decoded in place
+    machine({"proc/meminfo": f"MemAvailable: {free_kb} kB\n"})
+    assert f"can spare {spare_mb} MB" in refusal(large.read_bytes(), "too_large")
     machine({"proc/meminfo": "MemAvailable: 120000 kB\n"})
     assert fitted(large.read_bytes(), 8, 8)[1].width == SIDE
 
