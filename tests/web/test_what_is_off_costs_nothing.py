@@ -1,4 +1,5 @@
 import re
+import subprocess
 import sys
 
 from tests.support import tflite
@@ -37,3 +38,8 @@ def test_with_them_on_the_daemon_still_decodes_no_picture(serve, tmp_path):
 
     modules = imported(serve, tmp_path, use, http=site.section, home_assistant={"discovery": True})
     assert modules >= OPTIONAL and not modules & {"numpy", "PIL", "av", "inferd._native", "ai_edge_litert"}
+
+
+def test_workers_share_nothing_that_only_a_trial_needs():
+    script = "import sys, inferd.worker.shared; print(*sys.modules)"
+    assert "numpy.random" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()

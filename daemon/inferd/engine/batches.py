@@ -78,7 +78,7 @@ def pays_and_keeps_rows_apart(
     return telling and all(map(_same, apart, together)) and apart_s > _LEAST_GAIN * together_s
 
 
-def _made_up(tensor: Tensor, scale: float, random: np.random.Generator) -> Array:
+def _made_up(tensor: Tensor, scale: float, random: "np.random.Generator") -> Array:
     if "float" in tensor.dtype:
         return (random.normal(0.5, 1, tensor.shape) * scale).astype(tensor.dtype)
     return random.integers(0, 128 if tensor.dtype.endswith("int8") else 2, tensor.shape).astype(tensor.dtype)
