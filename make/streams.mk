@@ -1,4 +1,4 @@
-.PHONY: test-streams bench-streams bench-tracking
+.PHONY: soak-readings test-streams bench-streams bench-tracking
 
 MEDIAMTX := .cache/mediamtx/bin/mediamtx
 
@@ -7,6 +7,15 @@ TEST_NEEDS += $(if $(shell command -v micromamba),$(MEDIAMTX))
 $(MEDIAMTX):
 	@command -v micromamba >/dev/null || { echo "Install micromamba, or put MediaMTX at $@." >&2; exit 1; }
 	micromamba create --yes --quiet --prefix $(CURDIR)/.cache/mediamtx --channel conda-forge mediamtx
+
+# An independent encoder of Sparkplug B. It pins an older paho, so it lives apart and runs in a process of its own.
+TEST_NEEDS += .cache/sparkplug/.made
+.cache/sparkplug/.made: $(VENV)/.made
+	$(PIP) install --no-warn-conflicts --upgrade --target $(@D) 'pysparkplug>=0.6,<0.7'
+	@touch $@
+
+soak-readings: test-packages $(VENV)/.dev ## A million readings from 2,000 senders, through kills and outages (slow)
+	$(BIN)/python -m tests.streams.readings.soak
 
 test-streams: test-packages $(VENV)/.dev $(MEDIAMTX) ## Play real clips over RTSP, with outages and kills (slow)
 	$(BIN)/pytest -s tests/streams/real_time.py

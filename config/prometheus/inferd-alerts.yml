@@ -32,6 +32,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Stream {{ $labels.stream }} of {{ $labels.node }} gets nothing from its source."
+      - alert: InferdSenderStalled  # a sender is stalled only once it has missed three of its own reports
+        expr: inferd_stream_stalled_senders > 0 and on (node, stream) inferd_stream_down == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} senders of stream {{ $labels.stream }} of {{ $labels.node }} have gone quiet."
       - alert: InferdReleaseFailed
         expr: inferd_release_state{state=~"refused|failed|rolled_back"} == 1
         for: 5m

@@ -17,6 +17,7 @@ from inferd.mqtt.connection import Delivery
 from inferd.stores.journal import Journal
 from inferd.streams.baseline_store import BaselineStore
 from inferd.streams.baselines import Learnt
+from inferd.streams.checkpoints import CheckpointStore
 from inferd.streams.events import Origin
 from inferd.streams.outbox.outbox import Outbox
 from inferd.streams.store import StreamStore
@@ -137,7 +138,21 @@ class BaselinesRig(Rig):
         return self.store.learnt(self.name, "same").scores
 
 
-@pytest.fixture(params=[OutboxRig, EvidenceRig, TotalsRig, BaselinesRig])
+class CheckpointsRig(Rig):
+    file = "checkpoints.sqlite"
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.store = CheckpointStore(folder, self.report, lambda: None)
+
+    def put(self, number):
+        self.store.change({("door", "sender", str(number)): b"%d" % number}, urgent=True)
+
+    async def content(self):
+        return sorted(map(int, self.store.of("door", "sender").values()))
+
+
+@pytest.fixture(params=[OutboxRig, EvidenceRig, TotalsRig, BaselinesRig, CheckpointsRig])
 def run(request, tmp_path, monkeypatch):
     """Runs a scenario with a way to start the store, after a run that stored 1 and 2."""
     for module in ("stores.store", "streams.outbox.outbox", "streams.baseline_store"):

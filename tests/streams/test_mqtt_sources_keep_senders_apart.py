@@ -2,7 +2,7 @@
 
 import pytest
 
-from inferd.streams.stream import MOST_SENDERS
+from inferd.streams.feeds.senders import MOST_SENDERS
 from tests.streams.scenes import EMPTY, Topics, decoders, person
 from tests.support import tensor_models, tflite
 from tests.support.bus import Bus
@@ -66,7 +66,7 @@ def test_readings_fill_each_senders_windows_and_bad_ones_are_left_out(serve, bus
     node = serve({"same": model}, streams=streams)
     pumps, one = Topics(node, "pumps"), Topics(node, "one")
     reading = lambda n: {"x": n, "accel": {"y": -n}, "note": "spare"}  # noqa: E731
-    bad = [{"x": 9}, {"x": "9", "accel": {"y": 9}}, {"x": None, "accel.y": 9}, b'{"x": NaN}', b"9"]
+    bad = [{"x": 9}, {"x": "9 V", "accel": {"y": 9}}, {"x": None, "accel.y": 9}, b'{"x": NaN}', b"9"]
     for n in range(1, 6):
         bus.publish("plant/a/v", reading(n))
         bus.publish("plant/a/v", bad[n - 1])
@@ -80,7 +80,7 @@ def test_readings_fill_each_senders_windows_and_bad_ones_are_left_out(serve, bus
     state = bus.latest(f"{pumps.root}/state/a", lambda state: state["source_health"] == "ok")
     assert "has no `accel.y`" in state["problem"] and "problem" not in pumps.state(sender="b")
     node.info(lambda info: any("stream pumps: a: a reading has no" in problem for problem in info["problems"]))
-    assert f"{node.name}-sources " in broker.log.read_text()
+    assert f"{node.name}-readings " in broker.log.read_text()
 
 
 @pytest.mark.parametrize("state", ["variable", "resource"])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from inferd.core.model_info import ModelInfo
 from inferd.manifest.models import ModelSpec
-from inferd.manifest.streams import StreamSpec
+from inferd.manifest.streams import SourceSpec, StreamSpec
 from inferd.streams.plan import make_plan
 from inferd.streams.tracking.geometry import contains, foot
 from inferd.streams.tracking.places import TrackRules
@@ -116,7 +116,9 @@ def test_a_second_box_or_name_on_one_object_counts_only_if_it_lasts():
 
 def test_a_score_just_under_the_threshold_keeps_but_never_starts():
     info = ModelInfo(task="classify", takes="picture", labels=("cat",), threshold=0.0)
-    plan = make_plan(StreamSpec(source="mqtt:a", model="m", threshold=0.6), True, ModelSpec(), info)
+    plan = make_plan(
+        StreamSpec(source="mqtt:a", model="m", threshold=0.6), SourceSpec(url="mqtt:a"), True, ModelSpec(), info
+    )
 
     def seen(score):
         result = {"classes": [{"class": 0, "label": "cat", "score": score}] * (score >= plan.options.threshold)}

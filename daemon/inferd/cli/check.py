@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from inferd.cli.options import MANIFEST
 from inferd.core.model_info import ModelInfo
-from inferd.errors import SetupError
+from inferd.errors import SetupError, printable
 from inferd.manifest.document import Manifest
 from inferd.manifest.files import named_files
 from inferd.manifest.loader import load_with_lines
@@ -20,7 +20,7 @@ from inferd.manifest.problems import Key, ManifestError, Problem
 from inferd.manifest.reader import CREDENTIALS
 from inferd.manifest.rules import Faults
 from inferd.manifest.sites import for_site
-from inferd.manifest.streams import source_kind
+from inferd.manifest.streams import SourceSpec, source_kind
 from inferd.protocol.chain import members
 
 _ABSENT = "{} does not exist, or is out of reach. Paths start at the manifest's folder."
@@ -122,7 +122,16 @@ def _stream_notice(manifest: Manifest, name: str, info: ModelInfo) -> str | None
     from inferd.streams.plan import make_plan
 
     stream = manifest.streams[name]
-    named = manifest.sources.get(stream.source)
-    kind = source_kind(named.url if named else stream.source)
+    source = manifest.sources.get(stream.source) or SourceSpec(url=stream.source)
     # A source that only other nodes have may be of either kind.
-    return make_plan(stream, kind in ("mqtt", "name"), manifest.models[stream.model], info).notice
+    plan = make_plan(stream, source, source_kind(source.url) in ("mqtt", "name"), manifest.models[stream.model], info)
+    if (how := plan.windowing) and plan.layout:
+        fields = ", ".join(f"`{field}`" for field in plan.layout.names)
+        window = "one reading" if how.length == 1 else f"a window of {how.length} readings in a row"
+        click.echo(printable(f"Stream {name}: each input is {window}, of {fields}."))
+        if how.length > 1 and not (stream.window or info.signal):
+            size = how.length * len(how.fields)
+            click.echo(
+                f"  That follows from the model's shape. If it takes {size} different values, name each in `fields`."
+            )
+    return plan.notice

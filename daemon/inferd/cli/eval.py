@@ -10,7 +10,6 @@ from inferd.cli.model_choice import entry_of, model_options, print_entries, seco
 from inferd.cli.options import json_option
 from inferd.cli.tables import print_json, print_table
 from inferd.errors import InferenceError, printable
-from inferd.evaluation import METRIC_NAMES
 from inferd.evaluation.class_names import short_label
 from inferd.manifest.document import Manifest, with_keys
 
@@ -25,7 +24,7 @@ _ROWS = 10
 @click.argument("dataset", type=click.Path(exists=True, path_type=Path))
 @click.option("--against", metavar="MODEL", help="Score this model too, and say whether the two really differ.")
 @click.option("--find", is_flag=True, help="Try the usual ranges, channel orders and fits, and print the best entry.")
-@click.option("--column", metavar="NAME", help="The CSV's column of classes, by its heading or its position from 1.")
+@click.option("--column", metavar="NAME", help="The CSV's column of answers, by its heading or its position from 1.")
 @json_option
 def command(
     manifest: Manifest, name: str, dataset: Path, against: str | None, find: bool, column: str | None, as_json: bool
@@ -37,6 +36,7 @@ def command(
       top-1  a folder for each class, or a CSV of files and their classes
       mAP50  images/ with YOLO labels/, an Ultralytics data.yaml, a COCO .json, or Pascal VOC or CVAT XML
       AUC    the folders normal/ and anomalous/
+      any    a CSV of readings, each with its class or, for a regressor's error, its number
 
     Exits 1, after printing the score, if any file or class had to be left out.
     """
@@ -82,14 +82,15 @@ def _with_task(manifest: Manifest, name: str, dataset: Path) -> Manifest:
     from inferd.evaluation.class_layouts import has_conditions
     from inferd.offline.models import described
 
-    spec = manifest.models[name]
+    spec, proposed = manifest.models[name], None
     try:
-        if spec.task or spec.head or described(manifest, name).task != "tensors":
+        if spec.task or spec.head or (info := described(manifest, name)).task != "tensors":
             return manifest
+        proposed = info.advice.get("task")
     except InferenceError as error:
         if "`task" not in str(error) and "`normalize" not in str(error):
             return manifest  # a task is not what it lacks
-    task = "detect" if has_boxes(dataset) else "anomaly" if has_conditions(dataset) else "classify"
+    task = proposed or ("detect" if has_boxes(dataset) else "anomaly" if has_conditions(dataset) else "classify")
     click.echo(printable(f"{name} is taken as `task: {task}`, to suit the data set."), err=True)
     return with_keys(manifest, name, {"task": task})
 
@@ -112,7 +113,7 @@ def _summary(score: "Score") -> dict[str, Any]:
 
 
 def _headline(name: str, score: "Score") -> str:
-    return printable(f"{name}: {METRIC_NAMES[score.metric]} {score.score:.3f} on {len(score.marks)} files")
+    return printable(f"{name}: {score}")
 
 
 def _show(name: str, score: "Score") -> None:
@@ -132,14 +133,15 @@ def _show(name: str, score: "Score") -> None:
             print_table(("right", "files", "worst classes", "taken for"), rows)
     if score.worst_files:
         click.echo()
-        print_table(("worst files", "mistake"), list(score.worst_files.items())[:_ROWS])
+        print_table((f"worst {score.unit}", "mistake"), list(score.worst_files.items())[:_ROWS])
 
 
 def _show_comparison(name: str, score: "Score", other_name: str, other: "Score", difference: "Difference") -> None:
     click.echo(f"\nAgainst {_headline(other_name, other)}")
     size, chance = abs(difference.gain), f"p = {difference.chance:.2g}"
     if difference.significant:
-        verdict = f"{name} is {'better' if difference.gain > 0 else 'worse'} by {size:.3f}, which is more than chance"
+        is_better = (difference.gain > 0) != score.is_error
+        verdict = f"{name} is {'better' if is_better else 'worse'} by {size:.3f}, which is more than chance"
     else:
         verdict = f"The difference of {size:.3f} could be chance"
     click.echo(printable(f"{verdict} ({chance})."))

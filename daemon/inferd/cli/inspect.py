@@ -50,6 +50,8 @@ def _facts(file: Path, given: dict[str, str]) -> dict[str, Any]:
     model = formats.describe(content, str(file))
     entry = {formats.FORMATS[model.format].file_key: str(file.absolute())} | given
     info, problem = _tried(entry)
+    if info and "task" in info.advice:
+        info, problem = _tried(entry | {"task": info.advice["task"]})
     if info:
         entry |= info.advice | {"task": info.task}
     elif entry.get("task") == "classify" and _gives_logits(entry):

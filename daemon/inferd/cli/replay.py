@@ -21,6 +21,7 @@ from inferd.util.progress import progress_bar
 from inferd.util.spelling import suggestion
 
 if TYPE_CHECKING:
+    from inferd.offline.reading_replay import ReadingReplay
     from inferd.offline.replay import Replay
 
 
@@ -38,7 +39,8 @@ def command(path: Path, stream: str, file: Path | None, draw: Path | None) -> No
     """Run a stream on a recording, with no broker.
 
     It goes by the recording's clock, as fast as it can, and gives the same output every time. Prints each result and
-    event as a line of JSON, and a summary on stderr. FILE defaults to the stream's source.
+    event as a line of JSON, and a summary on stderr. FILE defaults to the stream's source. For a sensor it is CSV
+    or JSON Lines.
     """
     manifest = load_with_lines(path)[0]
     if stream not in manifest.streams:
@@ -48,21 +50,24 @@ def command(path: Path, stream: str, file: Path | None, draw: Path | None) -> No
     if file is None and source_kind(source.url) != "file":
         raise click.UsageError(f"The source of stream {stream} is no recording. Give one as FILE.")
     file = file or Path(source.url)
-    require_extra("video", "a replay")
+    takes_readings = manifest.streams[stream].fields is not None
+    if not takes_readings:
+        require_extra("video", "a replay")
     from inferd.capture.errors import SourceError
-    from inferd.offline.replay import Replay
 
     try:
         with contextlib.ExitStack() as stack:
-            replay = Replay(manifest, stream, source, file, _print, stack)
+            replay = _kind(takes_readings)(manifest, stream, source, file, _print, stack)
             if replay.plan.notice:
                 click.echo(f"Warning: stream {stream}: {replay.plan.notice}", err=True)
             if draw and replay.plan.windowing:
-                raise click.UsageError(f"Stream {stream} listens to sound, which cannot be drawn. Leave out --draw.")
+                raise click.UsageError(f"Stream {stream} has no pictures to draw on. Leave out --draw.")
             target = _target(file, draw) if draw else None
             advance = stack.enter_context(
                 progress_bar(
-                    replay.length(), "Windows" if replay.plan.windowing else "Frames", shown=not sys.stdout.isatty()
+                    replay.length(),
+                    "Messages" if takes_readings else "Windows" if replay.plan.windowing else "Frames",
+                    shown=not sys.stdout.isatty(),
                 )
             )
             began = time.perf_counter()
@@ -70,6 +75,16 @@ def command(path: Path, stream: str, file: Path | None, draw: Path | None) -> No
     except SourceError as error:
         raise SetupError(f"{click.format_filename(file)} {error}") from None
     click.echo("\n".join(_summary(replay, time.perf_counter() - began)), err=True)
+
+
+def _kind(takes_readings: bool) -> "type[Replay | ReadingReplay]":
+    if takes_readings:
+        from inferd.offline.reading_replay import ReadingReplay
+
+        return ReadingReplay
+    from inferd.offline.replay import Replay
+
+    return Replay
 
 
 def _source(manifest: Manifest, stream: str) -> SourceSpec:
@@ -90,7 +105,7 @@ def _print(line: Mapping[str, Any]) -> None:
     sys.stdout.flush()
 
 
-def _summary(replay: "Replay", took_s: float) -> list[str]:
+def _summary(replay: "Replay | ReadingReplay", took_s: float) -> list[str]:
     counters, entered = replay.counters, replay.reporter.entered
     lines = [
         f"Replayed {replay.now_s:.1f} s in {took_s:.1f} s, {replay.now_s / took_s:.1f} times real time.",

@@ -19,7 +19,7 @@ class Feature(ABC):
     async def stop(self) -> None: ...
 
     async def settled(self) -> None:  # noqa: B027
-        """Returns once it hears what is sent to it. A starting node waits for that before it says `online`."""
+        """Returns once it hears what is sent to it. A node waits for that before it says `online`."""
 
     def reloading(self, fresh: Manifest | None) -> None:  # noqa: B027
         """SIGHUP has come. `fresh` is the manifest as it now stands on disk, unless that has a mistake."""

@@ -28,6 +28,7 @@ class Form(IntEnum):
     FRAME = 4  # a `Frame` in MessagePack. Only streams make these: no request can name a file
     WINDOW = 5  # a `Window` of sound or readings in MessagePack. Only streams make these
     HELD = 6  # no bytes, but the `Request` itself. Only `inferd.load` makes these
+    WINDOWS = 7  # a list of what WINDOW has, each answered by itself. The result has `parts`, as for `crops`
 
 
 class Urgency(IntEnum):
@@ -63,7 +64,7 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sigma: Annotated[float, Meta(ge=0)] | None = None
     crop: Box | None = None  # look at this part of the picture alone
     regions: tuple[Box, ...] = ()  # a detector runs on each of these parts of `crop`, and gives one result
-    crops: tuple[Box, ...] = ()  # any model runs on each of these, and gives `crops`: a `Summary` and a result for each
+    crops: tuple[Box, ...] = ()  # any model runs on each of these, and gives `parts`: a `Summary` and a result for each
 
     @property
     def parts(self) -> tuple[Box, ...]:
@@ -76,6 +77,7 @@ class Summary(Struct, array_like=True, frozen=True, gc=False):
     label: str | None = None
     score: float | None = None
     count: int = 0
+    value: float | None = None  # a regressor's only one
 
 
 class Outcome(Struct, gc=False):
@@ -130,6 +132,7 @@ class Inference(Struct, gc=False):
     model: str
     options: Options | None
     outcome: Outcome
+    window: Payload | None = None  # its own, of a submission that has several
 
 
 class Submission(Struct, eq=False):

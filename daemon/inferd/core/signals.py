@@ -35,6 +35,7 @@ class Window(Struct, frozen=True, array_like=True):
     whole: bool = False  # the model takes sound as 16-bit numbers, rather than from -1 to 1
     transposed: bool = False  # the model takes each axis whole, one after another
     start: int = 0  # in the model's samples, from any origin, by which it finds the frames that it has computed
+    values: list[float | str] | None = None  # in place of `data`: a lone reading, which may have text
 
 
 class SignalInput(Struct, frozen=True, array_like=True):

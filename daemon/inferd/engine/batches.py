@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from random import Random
 
 import numpy as np
 
@@ -60,7 +61,7 @@ def pays_and_keeps_rows_apart(
     """Whether several requests may run as one. An open first axis may as well be time, or rows may share a scale."""
     if any(each.dtype == "string" for each in inputs) or sum(math.prod(each.shape) for each in inputs) > _LARGEST_ROW:
         return False
-    random = np.random.default_rng(0)
+    random = Random(0)  # numpy's generators would cost each worker 3 MB
     rows = [[_made_up(tensor, 4.0 ** (row - 2), random) for tensor in inputs] for row in range(_ROWS_TRIED)]
     apart_s = together_s = math.inf
     try:
@@ -78,10 +79,11 @@ def pays_and_keeps_rows_apart(
     return telling and all(map(_same, apart, together)) and apart_s > _LEAST_GAIN * together_s
 
 
-def _made_up(tensor: Tensor, scale: float, random: "np.random.Generator") -> Array:
+def _made_up(tensor: Tensor, scale: float, random: Random) -> Array:
+    levels = np.frombuffer(random.randbytes(math.prod(tensor.shape)), np.uint8).reshape(tensor.shape)
     if "float" in tensor.dtype:
-        return (random.normal(0.5, 1, tensor.shape) * scale).astype(tensor.dtype)
-    return random.integers(0, 128 if tensor.dtype.endswith("int8") else 2, tensor.shape).astype(tensor.dtype)
+        return np.asarray((levels / 64 - 1.5) * scale, tensor.dtype)
+    return np.asarray(levels % (128 if tensor.dtype.endswith("int8") else 2), tensor.dtype)
 
 
 def _same(theirs: Sequence[Array], ours: Sequence[Array]) -> bool:

@@ -38,6 +38,10 @@ class Described:
             self._show(file, limits)
         ports = self.ports
         self.task = with_audio(make_task(name, self.context), name)
+        if name == "tensors" and not bundle.spec.task and file.fitted:
+            from inferd.tasks.choice import proposed_task
+
+            self.task.advice |= {"task": proposed} if (proposed := proposed_task(self.context)) else {}
         if self.task.runs_model and not ports.open_outputs:
             raise model_error("the model has no outputs. If it is a table of embeddings, set `task: embedding_table`.")
         named = next((bundle.files[key] for key in MODEL_KEYS if key in bundle.files), None)
@@ -100,7 +104,7 @@ def _with_notes(file: Description, bundle: Bundle) -> Description:
     """Add what the manifest's entry brings to light."""
     if (labels := bundle.files.get("labels")) and not file.ultralytics:
         return replace(file, ultralytics=from_label_file(Path(labels.path).read_bytes()))
-    keys = next((tensor.keys for tensor in file.outputs if tensor.keys), None)
+    keys = next((tensor.names for tensor in file.outputs if tensor.names), None)
     if keys and bundle.spec.task == "classify":
         return replace(file, packed={"labels.json": msgspec.json.encode(keys)})
     return file

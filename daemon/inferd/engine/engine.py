@@ -18,7 +18,7 @@ from inferd.engine.sessions import SessionRunner
 from inferd.errors import DeviceError, InferenceError, Status
 from inferd.ipc.messages import ModelReport, Run, RunReport
 from inferd.protocol.replies import summarize
-from inferd.protocol.requests import Request, SharedPicture, read_request
+from inferd.protocol.requests import Request, SharedPicture, read_request, read_windows
 from inferd.runtimes import memory
 from inferd.runtimes.base import Accelerator
 from inferd.tasks.base import Result
@@ -89,6 +89,8 @@ class Engine:
             self.accelerator.spare_cores = job.spare_cores
             if job.options and job.options.parts:
                 return self._run_parts(job, model, payload, job.options)
+            if job.form is Form.WINDOWS:
+                return self._run_windows(job, model, payload)
             request = read_request(job.form, payload, job.options)
             session, grown_mb = self._session(job.session, model) if job.session else (None, 0.0)
             if model.stateful and not session:
@@ -156,8 +158,19 @@ class Engine:
             prepare_s, infer_s = prepare_s + prepared - started, infer_s + perf_counter() - prepared
             results.append(model.finish(request, plan, outputs))
             del plan, outputs  # views of the runtime's memory, which must not outlive their run
-        result = merged(results, options) if options.regions else {"crops": [(summarize(r), r) for r in results]}
+        result = merged(results, options) if options.regions else _in_parts(results)
         return self._done(job, result, prepare_s * 1e3, infer_s * 1e3)
+
+    def _run_windows(self, job: Run, model: ResidentModel, payload: Payload) -> Answered:
+        started, requests = perf_counter(), read_windows(payload, job.options)
+        session, grown_mb = self._session(job.session, model) if job.session else (None, 0.0)
+
+        def answer(request: Request) -> Result:
+            plan = (session and session.plan(request)) or model.plan(request, True)
+            return model.finish(request, plan, session.execute(plan) if session else model.execute(model.shared, plan))
+
+        results = (None if session else model.answer_readings(requests)) or [*map(answer, requests)]
+        return self._done(job, _in_parts(results), 0.0, (perf_counter() - started) * 1e3, grown_mb)
 
     def _session(self, number: int, model: ResidentModel) -> tuple[SessionRunner, float]:
         """A session, and the memory that it took if it is new."""
@@ -174,7 +187,7 @@ class Engine:
         model = self.models.get(job.model)
         if model is None or job.session or model.stateful or not model.task.runs_model:
             return None
-        if job.options and job.options.parts:
+        if job.form is Form.WINDOWS or (job.options and job.options.parts):
             return None
         try:
             request = read_request(job.form, payload, job.options)
@@ -227,6 +240,10 @@ class Engine:
         cpu_ms = self.cpu.charge(prepare_ms + infer_ms)
         batches = self.models[job.model].batches
         return RunReport(_OK, None, prepare_ms, infer_ms, cpu_ms, grown_mb, summarize(result), 0, batches), body
+
+
+def _in_parts(results: Sequence[Result]) -> Result:
+    return {"parts": [(summarize(result), result) for result in results]}
 
 
 def _grown_mb(before: int) -> float:

@@ -20,7 +20,6 @@ from inferd.tasks.base import Result
 from inferd.util.buffers import Payload
 
 _LIMITS = Limits()
-_STREAM = 1  # the one session that a local model has
 
 
 def describe(bundle: Bundle, limits: Limits = _LIMITS) -> ModelInfo | None:
@@ -44,9 +43,9 @@ class LocalModel:
         """Answer a request with this model alone. Any failure is in the outcome."""
         return LocalChain(Chain(self.bundle.name, self)).run(payload, options)
 
-    def job(self, form: Form, payload: Payload, options: Options | None, keeps_state: bool = False) -> Outcome:
-        """With `keeps_state`, a model that has state keeps it until `restart`."""
-        job = Run(self.bundle.id, form, options, session=_STREAM * (keeps_state and self.info.stateful))
+    def job(self, form: Form, payload: Payload, options: Options | None, session: int = 0) -> Outcome:
+        """In a `session`, a model that has state keeps it until `restart`."""
+        job = Run(self.bundle.id, form, options, session=session * self.info.stateful)
         with self._lock:
             self._engine.cpu.read()  # what the process did meanwhile is not this request's
             done, result = self._engine.run(job, payload)
@@ -61,9 +60,9 @@ class LocalModel:
         with self._lock:
             return self._engine.result(self.bundle.id, request)
 
-    def restart(self) -> None:
+    def restart(self, session: int = 1) -> None:
         with self._lock:
-            self._engine.end_session(_STREAM)
+            self._engine.end_session(session)
 
     def close(self) -> None:
         with self._lock:
@@ -113,10 +112,10 @@ class LocalChain:
         return outcomes[0]
 
     def submit(self, asked: Submission) -> None:
-        """With any pin, the first model keeps its state until `restart`."""
+        """For each pin, the first model keeps a state until `restart`."""
 
         def run(step: Step[LocalModel]) -> Outcome:
-            keeps_state = asked.pin is not None and step.chain is self._chain
-            return step.chain.model.job(step.form, step.payload, step.options, keeps_state)
+            session = asked.pin.number if asked.pin and step.chain is self._chain else 0
+            return step.chain.model.job(step.form, step.payload, step.options, session)
 
         drive(self._chain, asked, run)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from inferd.core.bundles import Bundle
 from inferd.core.model_info import TensorInfo
+from inferd.core.signals import Window
 from inferd.engine import batches
 from inferd.engine.describing import Described, read_files, reference, same_steps
 from inferd.engine.usual_input import usual_input
@@ -19,6 +20,7 @@ from inferd.errors import InferenceError, bad_request, model_error, too_large
 from inferd.formats.description import Description, Tensor, from_tensors
 from inferd.inputs import Array
 from inferd.inputs.ports import View
+from inferd.inputs.readings import as_batch, as_inputs
 from inferd.inputs.spectra import FrameMemory
 from inferd.inputs.tensors import DTYPES, Conformed, conform, dequantize, from_raw, quantize
 from inferd.optimize.artifact import LEAST_FLOOR, RewriteOptions
@@ -143,11 +145,29 @@ class ResidentModel:
 
     def execute_rows(self, rows: Sequence[Sequence[Any]]) -> list[list[Array]]:
         """The outputs for each of several runs' inputs, from one run."""
-        outputs = self.execute(self.shared, RunPlan([[np.concatenate(parts) for parts in zip(*rows, strict=True)]]))
-        if any(values.shape[:1] != (len(rows),) for values in outputs):
+        return self._by_row([np.concatenate(parts) for parts in zip(*rows, strict=True)], len(rows))
+
+    def answer_readings(self, requests: Sequence[Request]) -> list[Result] | None:
+        """In one run, if each is a lone reading and the model keeps a batch's rows apart."""
+        windows = (given for request in requests for given in request.inputs or () if isinstance(given, Window))
+        readings = [window.values for window in windows if window.values is not None]
+        ports = self.ports.main.inputs.ports
+        tabular = all(len(port.info.shape) == 2 and port.info.shape[0] == -1 for port in ports)
+        apart = self.batches or (self._file.fitted and self._accelerator.on_host)
+        if not (tabular and apart and len(readings) == len(requests)) or self.task.sees_input:
+            return None
+        given = self.conformed(Request(inputs=as_batch(readings, self.info.inputs)), self.ports.main)
+        if any(each.warning for each in given.values()):
+            return None
+        rows = self._by_row([given[position].stored for position in sorted(given)], len(readings))
+        return [self.task.finish(requests[0], outputs, None) for outputs in rows]
+
+    def _by_row(self, inputs: Sequence[Array], count: int) -> list[list[Array]]:
+        outputs = self.execute(self.shared, RunPlan([inputs]))
+        if any(values.shape[:1] != (count,) for values in outputs):
             raise model_error("the model's outputs have no row for each input.")
         outputs = [values.copy() for values in outputs]
-        return [[values[row : row + 1] for values in outputs] for row in range(len(rows))]
+        return [[values[row : row + 1] for values in outputs] for row in range(count)]
 
     def plan(self, request: Request, lend: bool) -> RunPlan:
         """For a request outside any session. Without `lend` it touches no executor, and any thread may call it."""
@@ -199,10 +219,12 @@ class ResidentModel:
         """The tensors that a request brings, by position."""
         if request.raw is not None:
             return {0: Conformed(from_raw(request.raw, self._only_input(view)))}
-        executor = self.shared.executor
+        executor, inputs = self.shared.executor, request.inputs
+        if isinstance(inputs, list) and inputs and isinstance(inputs[0], Window):
+            inputs = as_inputs(inputs[0], self.info.inputs)
         return {
             port.position: conform(given, port.info, partial(executor.adapt, port.position))
-            for port, given in view.inputs.match({} if request.inputs is None else request.inputs)
+            for port, given in view.inputs.match({} if inputs is None else inputs)
         }
 
     def tensors(self, request: Request, view: View, given: dict[int, Conformed], apart: bool) -> RunPlan:

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from inferd.errors import SetupError
+from inferd.errors import SetupError, excerpt
 from inferd.evaluation.class_names import ClassNames
 from inferd.evaluation.class_tables import read_class_table
 from inferd.evaluation.dataset import HELD_OUT, Dataset, Example, split_note
+from inferd.streams.readings.values import number
 from inferd.util.folders import child, entries, input_files
 
 NORMAL, ANOMALOUS = "normal", "anomalous"
@@ -60,4 +61,16 @@ def read_conditions(path: Path) -> Dataset:
             f"{', '.join(other[:10])}. Move each into one of the two."
         )
     dataset.samples = [sample._replace(name=_CONDITIONS[sample.name.lower()]) for sample in dataset.samples]
+    return dataset
+
+
+def read_estimates(path: Path, column: str | None) -> Dataset:
+    """Files with a number in place of a class."""
+    dataset = read_classes(path, ClassNames((), None), column)
+    for sample in dataset.samples:
+        if number(sample.name) is None:
+            raise SetupError(
+                f"a regressor's answers are numbers, but {sample.path} has {excerpt(sample.name)}. Correct it."
+            )
+    dataset.samples = [sample._replace(values=(number(sample.name) or 0.0,)) for sample in dataset.samples]
     return dataset

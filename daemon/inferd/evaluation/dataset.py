@@ -23,6 +23,8 @@ class Example(NamedTuple):
     path: Path
     name: str = ""  # its class, as the data set writes it: a label or a number
     boxes: tuple[TrueBox, ...] = ()
+    request: bytes | None = None  # of a row of a table, whose path names its line
+    values: tuple[float, ...] = ()  # that a regressor should give
 
 
 @dataclass
@@ -32,6 +34,7 @@ class Dataset:
     numberings: list[dict[str, int]] = field(default_factory=list)
     unreadable: dict[Path, str] = field(default_factory=dict)  # files that are left out, and why
     notes: list[str] = field(default_factory=list)  # choices that the reader made
+    unit: str = "files"  # or "rows"
 
     def names(self) -> list[str]:
         named = (name for sample in self.samples for name in (sample.name, *(box.name for box in sample.boxes)))

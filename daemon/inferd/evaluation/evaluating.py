@@ -10,10 +10,11 @@ from inferd.core.jobs import Outcome
 from inferd.engine.local import LocalChain
 from inferd.errors import InferenceError, SetupError, Status
 from inferd.evaluation.box_layouts import read_boxes
-from inferd.evaluation.class_layouts import read_classes, read_conditions
+from inferd.evaluation.class_layouts import read_classes, read_conditions, read_estimates
 from inferd.evaluation.class_names import ClassNames
 from inferd.evaluation.dataset import Example
-from inferd.evaluation.scoring import Findings, Score, score_anomalies, score_boxes, score_classes
+from inferd.evaluation.reading_tables import has_readings, read_readings
+from inferd.evaluation.scoring import Findings, Score, score_anomalies, score_boxes, score_classes, score_estimates
 from inferd.manifest.document import Manifest, with_keys
 from inferd.offline.models import described, on_every_core
 from inferd.offline.requests import request_from_file
@@ -25,6 +26,7 @@ _SCORED_WITH: dict[str, dict[str, Any]] = {
     "classify": {"threshold": -1e30, "max_results": 1},
     "detect": {"threshold": 0.05, "max_results": 100},
     "anomaly": {},
+    "regress": {},
 }
 _FILES_OWN_FAULTS = (Status.BAD_REQUEST, Status.TOO_LARGE)
 _FILES_NAMED = 20
@@ -39,13 +41,16 @@ def evaluate(manifest: Manifest, name: str, dataset: Path, column: str | None = 
 
 
 def results(
-    manifest: Manifest, name: str, paths: Iterable[Path], refused: dict[Path, str]
+    manifest: Manifest, name: str, paths: Iterable[Path], refused: dict[Path, str], rows: Mapping[Path, bytes] = {}
 ) -> Generator[tuple[Path, dict[str, Any] | None], None, None]:
-    """Each file's result. It is None for a file that the model refuses, and `refused` then says why."""
+    """Each file's result. It is None for a file that the model refuses, and `refused` then says why.
+
+    `rows` has the requests that stand in a table rather than in files.
+    """
 
     def answer(chain: LocalChain, path: Path) -> Outcome:
         try:
-            return chain.run(request_from_file(path, manifest.limits.max_payload_mb)[1])
+            return chain.run(rows.get(path) or request_from_file(path, manifest.limits.max_payload_mb)[1])
         except InferenceError as error:
             return Outcome(error.status, str(error))
 
@@ -76,8 +81,8 @@ class Evaluation:
         self.task, self.takes, answering = self._info.task, self._info.takes, spec.head or name
         if self.task not in _SCORED_WITH:
             raise SetupError(
-                f"{answering} is served as `{self.task}`, and only classify, detect and anomaly can be scored. "
-                "If it is one of those, set its `task`."
+                f"{answering} is served as `{self.task}`, and only classify, detect, anomaly and regress can be "
+                "scored. If it is one of those, set its `task`."
             )
         if not dataset.exists():
             raise SetupError(f"the data set {dataset} does not exist. Correct its path.")
@@ -86,7 +91,12 @@ class Evaluation:
             self._manifest = with_keys(self._manifest, each, _SCORED_WITH[self.task])
         count = abs(self._info.outputs[0].shape[-1]) if self.task == "classify" and self._is_one_vector() else None
         self._names = ClassNames(self._info.labels, count, spec.classes or manifest.models[answering].classes)
-        if self.task == "classify":
+        if has_readings(dataset, self._info):
+            streams = [stream for stream in manifest.streams.values() if stream.model == name and stream.fields]
+            self._dataset = read_readings(dataset, self._info, streams, column)
+        elif self.task == "regress":
+            self._dataset = read_estimates(dataset, column)
+        elif self.task == "classify":
             self._dataset = read_classes(dataset, self._names, column)
         else:
             self._dataset = read_boxes(dataset) if self.task == "detect" else read_conditions(dataset)
@@ -102,10 +112,13 @@ class Evaluation:
     ) -> dict[Path, Findings]:
         """What the model finds in each file, with `keys` over its entry."""
         manifest, found = with_keys(self._manifest, self._name, keys), {}
-        answers = results(manifest, self._name, (sample.path for sample in samples), self.refused)
+        rows = {sample.path: sample.request for sample in samples if sample.request}
+        answers = results(manifest, self._name, (sample.path for sample in samples), self.refused, rows)
         with contextlib.closing(answers):
             for path, result in answers:
-                if result is not None:
+                if result is not None and self.task == "regress":
+                    found[path] = [(at, value, None) for at, value in enumerate(result["values"].values())]
+                elif result is not None:
                     items = [result] if self.task == "anomaly" else findings(result)
                     found[path] = [(item.get("class", 0), item["score"], item.get("box")) for item in items]
                 advance()
@@ -116,6 +129,8 @@ class Evaluation:
             return score_classes(self._dataset, found, self._names)
         if self.task == "detect":
             return score_boxes(self._dataset, found, self._names, self._info.threshold or 0.0)
+        if self.task == "regress":
+            return score_estimates(self._dataset, found)
         return score_anomalies(self._dataset, found)
 
     def whole_score(self, found: Mapping[Path, Findings]) -> Score:
@@ -126,4 +141,4 @@ class Evaluation:
         if not score.marks:
             causes = faults or ["The data set has no example of a class that the model reports."]
             raise SetupError("\n".join(["nothing could be scored.", *causes]))
-        return replace(score, faults=faults, notes=self._dataset.notes + score.notes)
+        return replace(score, faults=faults, notes=self._dataset.notes + score.notes, unit=self._dataset.unit)

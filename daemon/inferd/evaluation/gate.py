@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from inferd.evaluation.scoring import Score
 
 _MOST_CLASSES = 10
-_ROUNDING = 1e-9
 
 
 class EvaluationGate:
@@ -63,7 +62,9 @@ class EvaluationGate:
                         if wanted.max_drop < 1:
                             fix = "To go on without the comparison, set `max_drop: 1`."
                             raise SetupError(f"nothing was published. Model {called}: {against} {fix}") from None
-                said = f"Model {called} has {score.metric} {score.score:.3f} on {len(score.marks)} files. {against}"
+                said = (
+                    f"Model {called} has {score.metric} {score.score:.3f} on {len(score.marks)} {score.unit}. {against}"
+                )
                 _judge(score, before if before and before.metric == score.metric else None, wanted, said)
                 note(said)
                 self._passed.add(case)
@@ -84,7 +85,7 @@ class EvaluationGate:
             models = unpack(replace(release, streams=None), lambda file: folder / file.sha256).models
         except Refused:
             return None
-        return replace(self._manifest, models=dict(models), streams={}, nodes={}) if name in models else None
+        return replace(self._manifest, models=dict(models), nodes={}) if name in models else None
 
     async def _new_score(self, manifest: Manifest, name: str, wanted: EvaluationSpec, called: str) -> "Score":
         try:
@@ -134,10 +135,16 @@ def _evaluate(manifest: Manifest, name: str, wanted: EvaluationSpec, interrupted
 
 
 def _judge(score: "Score", before: "Score | None", wanted: EvaluationSpec, said: str) -> None:
-    if before is not None and (drop := before.score - score.score) > wanted.max_drop + _ROUNDING:
-        why = f"That is a drop of {drop:.3f}, past `max_drop` {wanted.max_drop:g}."
-    elif score.score < wanted.min_accuracy - _ROUNDING:
-        why = f"It is under `min_accuracy` {wanted.min_accuracy:g}."
+    from inferd.evaluation.scoring import ROUNDING
+
+    drop = 0.0 if before is None else before.score - score.score
+    if before is not None and score.is_error:
+        drop = (score.score - before.score) / max(before.score, ROUNDING)
+    if drop > wanted.max_drop + ROUNDING:
+        change = f"a rise of {drop:.1%}" if score.is_error else f"a drop of {drop:.3f}"
+        why = f"That is {change}, past `max_drop` {wanted.max_drop:g}."
+    elif key := score.shortfall(wanted):
+        why = f"It is {'over' if score.is_error else 'under'} `{key}` {getattr(wanted, key):g}."
     else:
         return
     if before is not None and (worse := score.worse_than(before)):

@@ -1,4 +1,4 @@
-"""Top-1, mAP50 and AUC, and whether two models differ by more than chance.
+"""Top-1, mAP50, AUC and the mean error, and whether two models differ by more than chance.
 
 Each measure takes one mark for each sample, and a matrix that says which marks count in each trial. A row of ones gives
 the score itself, and rows of coin tosses give the permutation test.
@@ -40,6 +40,11 @@ def measured(measure: Measure, marks: Sequence[Any]) -> float:
 def top1(marks: Sequence[bool], chosen: Array) -> Array:
     shares: Array = (chosen & np.array(marks, bool)).sum(1) / chosen.sum(1)
     return shares
+
+
+def mae(marks: Sequence[float], chosen: Array) -> Array:
+    means: Array = chosen @ np.array(marks) / chosen.sum(1)
+    return means
 
 
 def match_boxes(truths: Sequence[TrueBox], detections: Iterable[tuple[str, float, Corners]]) -> BoxMark:

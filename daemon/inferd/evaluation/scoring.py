@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from inferd.errors import SetupError
-from inferd.evaluation import metrics
+from inferd.evaluation import METRIC_NAMES, metrics
 from inferd.evaluation.class_layouts import ANOMALOUS, NORMAL
 from inferd.evaluation.class_names import ClassNames, short_label
 from inferd.evaluation.dataset import Dataset, Example
 from inferd.evaluation.metrics import BoxMark, Measure, RankMark
+from inferd.manifest.models import EvaluationSpec
 
-MEASURES: dict[str, Measure] = {"top1": metrics.top1, "map50": metrics.map50, "auc": metrics.auc}
-SIGNIFICANCE = 0.05
+MEASURES: dict[str, Measure] = {"top1": metrics.top1, "map50": metrics.map50, "auc": metrics.auc, "mae": metrics.mae}
+SIGNIFICANCE, ROUNDING = 0.05, 1e-9
 Findings = list[tuple[int, float, Any]]  # of one file, best first: each class, score and box
 _Meaning = dict[str, Sequence[int]]  # the model's classes for each of the data set's names
 
@@ -37,10 +38,30 @@ class Score:
     threshold: float | None = None  # suggested, for an anomaly model
     faults: list[str] = field(default_factory=list)  # why the score is not that of the whole data set
     notes: list[str] = field(default_factory=list)
+    unit: str = "files"  # what a mark is of
 
     def __post_init__(self) -> None:
         self.score = metrics.measured(MEASURES[self.metric], list(self.marks.values())) if self.marks else 0.0
         self.classes = dict(sorted(self.classes.items(), key=lambda item: (item[1].score, -item[1].samples)))
+
+    @property
+    def is_error(self) -> bool:
+        """Whether less is better."""
+        return self.metric == "mae"
+
+    def __str__(self) -> str:
+        figure = f"{self.score:.4g}" if self.is_error else f"{self.score:.3f}"
+        return f"{METRIC_NAMES[self.metric]} {figure} on {len(self.marks)} {self.unit}"
+
+    def shortfall(self, wanted: EvaluationSpec) -> str | None:
+        """The key of a stated bound that it does not meet. One that is for another metric can never be met."""
+        if self.is_error and wanted.min_accuracy:
+            raise SetupError("`min_accuracy` is not for a regressor. Give `max_error`.")
+        if not self.is_error and wanted.max_error is not None:
+            raise SetupError("`max_error` is for a regressor. Give `min_accuracy`.")
+        if wanted.max_error is not None and self.score > wanted.max_error + ROUNDING:
+            return "max_error"
+        return "min_accuracy" if self.score < wanted.min_accuracy - ROUNDING else None
 
     def worse_than(self, other: "Score") -> list[str]:
         """The classes that score less here than there, with those that lose most samples first."""
@@ -193,6 +214,23 @@ def score_anomalies(dataset: Dataset, found: Mapping[Path, Findings]) -> Score:
     ranked = sorted(wrong, key=lambda path: -abs(wrong[path].score - threshold))
     worst = {path: f"{kinds[wrong[path].anomalous]}, with a score of {wrong[path].score:.4g}" for path in ranked}
     return Score("auc", marks, classes, worst, threshold)
+
+
+def score_estimates(dataset: Dataset, found: Mapping[Path, Findings]) -> Score:
+    marks, said = {}, {}
+    for sample in (sample for sample in dataset.samples if sample.path in found):
+        given = [value for _, value, _ in found[sample.path]]
+        if len(given) != len(sample.values):
+            raise SetupError(
+                f"the model gives {len(given)} values, but the data set {len(sample.values)}. Give as many."
+            )
+        marks[sample.path] = float(np.abs(np.subtract(given, sample.values)).mean())
+        said[sample.path] = "{}, taken for {}".format(
+            *(", ".join(f"{v:.4g}" for v in its) for its in (sample.values, given))
+        )
+    return Score(
+        "mae", marks, {}, {path: said[path] for path in sorted(marks, key=lambda path: -marks[path]) if marks[path]}
+    )
 
 
 def _finite(score: float | None) -> float:

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from inferd.core.model_info import ModelInfo
 from inferd.errors import InferenceError, SetupError, printable
-from inferd.evaluation import METRIC_NAMES
 from inferd.evaluation.evaluating import evaluate
 from inferd.formats import FORMATS
 from inferd.formats.description import POST_PROCESS_OPERATOR
@@ -107,13 +106,14 @@ def _failed_checks(manifest: Manifest, name: str) -> _Faults:
 def _scored(manifest: Manifest, name: str, wanted: EvaluationSpec, faults: _Faults) -> str:
     try:
         score = evaluate(manifest, name, Path(wanted.dataset))
+        key = score.shortfall(wanted)
     except SetupError as error:
         faults.append((("evaluation",), str(error)))
         return ""
-    said = f"{METRIC_NAMES[score.metric]} {score.score:.3f} on {len(score.marks)} files"
+    said = str(score)
     faults += ((("evaluation", "dataset"), printable(fault)) for fault in score.faults)
-    if score.score < wanted.min_accuracy:
-        worst = printable(", ".join(list(score.classes)[:5]))
-        why = f"is {wanted.min_accuracy:g}, but the model has {said}. Its worst classes: {worst}."
-        faults.append((("evaluation", "min_accuracy"), f"{why} `inferd eval` shows more."))
+    if key is not None:
+        worst = f" Its worst classes: {printable(', '.join(list(score.classes)[:5]))}." * bool(score.classes)
+        why = f"is {getattr(wanted, key):g}, but the model has {said}.{worst}"
+        faults.append((("evaluation", key), f"{why} `inferd eval` shows more."))
     return said

@@ -3,6 +3,7 @@
 import struct
 
 import msgspec
+from msgspec.structs import replace
 
 from inferd.core.signals import A_LAW, FLOAT, MU_LAW, PCM, Encoding, Window
 from inferd.errors import bad_request
@@ -45,10 +46,17 @@ def wav_file(encoding: Encoding, data: bytes) -> bytes:
 
 
 def window_file(payload: Payload) -> tuple[bytes, str]:
-    """A `Window` as a file and its media type: WAV for sound, and .npy of [readings, fields] for a sensor."""
+    """A `Window` as a file and its media type: WAV for sound, and .npy of [readings, fields] for a sensor.
+
+    A reading that has text is a request in JSON.
+    """
     window = msgspec.msgpack.decode(payload, type=Window)
     if window.encoding.rate_hz:
         return wav_file(window.encoding, window.data), "audio/wav"
+    if (values := window.values) is not None:
+        if any(isinstance(value, str) for value in values):
+            return msgspec.json.encode({"inputs": values}), "application/json"
+        window = replace(window, data=struct.pack(f"<{len(values)}d", *values))
     shape = len(window.data) // window.encoding.stride, window.encoding.channels
     header = f"{{'descr': '<f8', 'fortran_order': False, 'shape': {shape}}}".ljust(117).encode() + b"\n"
     return b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + window.data, "application/x-npy"

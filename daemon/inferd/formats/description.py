@@ -42,6 +42,7 @@ class Tensor(Struct, frozen=True, kw_only=True):
     sized: bool = False  # of an output: its open axes have the lengths that a run gave, which its input fixes
     rescaled: bool = False  # of a float input: the graph begins by doing sums on it, so it may take any range
     keys: tuple[int | str, ...] = ()  # of an output that the file gives as maps: the key of each column
+    names: tuple[int | str, ...] = ()  # of a fitted classifier's scores, as maps or not: the class of each column
 
     def info(self, name: str | None = None) -> TensorInfo:
         """The tensor as callers see it, perhaps under a public name."""
@@ -89,6 +90,7 @@ class Description(Struct, frozen=True, kw_only=True):
     quantized: bool = False  # some of its arithmetic is in whole numbers
     patches: bool = False  # it cuts its picture into patches, as a vision transformer does
     resized: bool = False  # the first input's shape is not the file's: its open sides have been given a size
+    fitted: bool = False  # by scikit-learn or its like: each row of a batch is a sample by itself
     custom_operators: tuple[str, ...] = ()
     cache_token: int = 0  # compiled models that share a non-zero one stay on an Edge TPU together
     variables: int = 0  # tensors of state that `reset_all_variables` clears

@@ -14,6 +14,8 @@ from inferd.formats.onnx_graph import DTYPES, OnnxGraph, OnnxNode
 from inferd.formats.ultralytics import from_properties
 
 _STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
+_FITTERS = ("skl2onnx", "onnxmltools")
+_CLASSIFIERS = ("LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier")
 _MOVERS = ("Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten")
 _PASS_THROUGH = (*_MOVERS, "Cast", "QuantizeLinear", "DequantizeLinear")
 _SUMS = ("Add", "Sub", "Mul", "Div")
@@ -56,6 +58,7 @@ def _describe(model: ProtoMessage, name: str) -> Description:
         operator_names=frozenset(_plain(node.operator) for node in nodes),
         custom_operators=tuple(sorted({f"{n.domain}.{n.operator}" for n in nodes if n.domain not in own_domains})),
         producer=model.text(2),
+        fitted=model.text(2).lower() in _FITTERS,
         quantized=any("Quantize" in node.operator or node.operator.startswith("QLinear") for node in nodes),
         tensor_count=len(graph.makers) + len(inputs),
         ultralytics=notes,
@@ -139,6 +142,9 @@ def _output(graph: OnnxGraph, tensor: Tensor) -> Tensor:
             break
         if maker.operator == "ZipMap":
             return _from_maps(tensor, maker)
+        if tensor.name == "probabilities" and len(tensor.shape) == 2 and (names := _class_names(graph)):
+            shape = (1, len(names)) if 1 in tensor.dynamic else tensor.shape
+            return replace(tensor, shape=shape, dynamic=tensor.dynamic[:1], names=names, role="probabilities")
         if maker.operator not in _PASS_THROUGH:
             return replace(tensor, role=_ROLES.get(_plain(maker.operator)))
         if not converted and maker.operator not in _MOVERS:
@@ -164,8 +170,20 @@ def _step(graph: OnnxGraph, name: str) -> float:
 
 def _from_maps(tensor: Tensor, zip_map: OnnxNode) -> Tensor:
     """scikit-learn gives a map from class to score for each row. Callers see a row of scores."""
-    keys: tuple[int | str, ...] = (
-        *zip_map.attribute("classlabels_int64s").integers(8),
-        *zip_map.attribute("classlabels_strings").texts(9),
-    )
-    return replace(tensor, dtype="float32", shape=(1, len(keys)), dynamic=(0,), keys=keys, role="probabilities")
+    keys = _classes_of(zip_map)
+    shape = 1, len(keys)
+    return replace(tensor, dtype="float32", shape=shape, dynamic=(0,), keys=keys, names=keys, role="probabilities")
+
+
+def _class_names(graph: OnnxGraph) -> tuple[int | str, ...]:
+    """Of a fitted classifier that gives no maps. One that is spelt out in plain operators has them as a constant."""
+    if (listed := graph.constant("classes")) is not None:
+        if texts := listed.texts(6):
+            return tuple(texts)
+        return tuple(listed.integers(5) or listed.integers(7))
+    return next((_classes_of(node) for node in reversed(graph.nodes) if node.operator in _CLASSIFIERS), ())
+
+
+def _classes_of(node: OnnxNode) -> tuple[int | str, ...]:
+    numbers = (*node.attribute("classlabels_int64s").integers(8), *node.attribute("classlabels_ints").integers(8))
+    return (*numbers, *node.attribute("classlabels_strings").texts(9))

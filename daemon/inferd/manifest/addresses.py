@@ -53,9 +53,16 @@ def broker_url_fault(url: str) -> str | None:
     return None
 
 
+def own_broker_fault(url: str) -> str | None:
+    """Of a broker besides the node's."""
+    if url.lower().startswith("embedded:"):
+        return "cannot be embedded, as only the node's own can. Run Mosquitto, and write mqtt://HOST:PORT."
+    return "has a login in it. Put that in `username` and `password_file`." if "@" in url else broker_url_fault(url)
+
+
 def source_url_fault(url: str) -> str | None:
     if url.startswith("mqtt://"):
-        return "names a broker. A source on the node's own broker is written mqtt:TOPIC."
+        return "names a broker. Write mqtt:TOPIC, and give any other broker as `broker`, in `sources`."
     if url.startswith("mqtt:"):
         return topic_filter_fault(url.removeprefix("mqtt:"))
     if url == "alsa:":

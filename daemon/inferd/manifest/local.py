@@ -15,6 +15,7 @@ class NodeSpec(Section, frozen=True, kw_only=True):
     pools: Annotated[tuple[Name, ...], about("The pools whose requests the node shares")] = ()
     state_dir: Annotated[Folder, about("Default: $STATE_DIRECTORY, else the XDG state folder")] = ""
     metrics_interval_s: Annotated[Positive, about("How often metrics are published")] = 10
+    timezone: Annotated[Text | None, about("Of local times, such as Europe/Berlin. Default: the system's")] = None
 
 
 class Tls(Section, frozen=True, kw_only=True):
@@ -84,7 +85,8 @@ class Limits(Section, frozen=True, kw_only=True):
     max_megapixels: Annotated[Positive, about("The largest picture")] = 50
     max_tensor_mb: Annotated[Positive, about("All the tensors of one run")] = 256
     queue_length: Annotated[Count, about("Requests that may wait")] = 64
-    queue_mb: Annotated[Positive, about("The size of all waiting requests")] = 64
+    queue_mb: Annotated[Positive, about("The size of all waiting requests, and of each stream's waiting readings")] = 64
+    max_senders: Annotated[Count, about("Senders of readings for each stream")] = 5000
     max_sessions: Annotated[Count, about("Sessions open at once")] = 32
     session_idle_s: Annotated[Positive, about("How long an unused session is kept")] = 300
     outbox_mb: Annotated[Positive, about("Stream events kept on disk while the broker is away")] = 256

@@ -8,7 +8,9 @@ from inferd.manifest.device_kinds import DEVICE_KINDS, file_key
 from inferd.manifest.features import Features, PresetName
 from inferd.manifest.values import Count, File, Folder, Fraction, Index, NotNegative, Positive, Section, Text, about
 
-TaskName = Literal["classify", "detect", "segment", "pose", "embed", "anomaly", "tensors", "embedding_table", "nms"]
+TaskName = Literal[
+    "classify", "detect", "segment", "pose", "embed", "anomaly", "regress", "tensors", "embedding_table", "nms"
+]
 Side = Annotated[int, Meta(ge=1, le=16384)]
 DEVICE_FILES = {file_key(name): kind.own_file for name, kind in DEVICE_KINDS.items() if kind.own_file}
 MODEL_KEYS = ("file", *DEVICE_FILES)
@@ -43,7 +45,10 @@ class EvaluationSpec(Section, frozen=True, kw_only=True):
 
     dataset: Annotated[Folder, about("A labelled data set, as `inferd eval` takes")]
     min_accuracy: Annotated[Fraction, about("The least top-1, mAP50 or AUC that passes")] = 0.0
-    max_drop: Annotated[Fraction, about("How far it may fall below the running release's")] = 0.02
+    max_error: Annotated[NotNegative | None, about("A regressor's largest mean absolute error that passes")] = None
+    max_drop: Annotated[
+        Fraction, about("How far it may fall below the running release's, or by what share an error may rise")
+    ] = 0.02
 
 
 class ShadowSpec(Section, frozen=True, kw_only=True):

@@ -70,6 +70,8 @@ class Rules:
             yield ("fleet",), "needs a node name that outlasts the host name. Add `name` under `node`."
         if len(set(manifest.node.pools)) < len(manifest.node.pools):
             yield ("node", "pools"), "names a pool twice. Keep only one."
+        if fault := manifest.node.timezone and _timezone_fault(manifest.node.timezone):
+            yield ("node", "timezone"), fault
         if manifest.frigate:
             yield from frigate_faults(manifest.frigate)
             yield from self._names_a_model(("frigate", "model"), manifest.frigate.model)
@@ -121,6 +123,8 @@ class Rules:
             )
         for key, fault in recipe_faults(model.features, model.sample_rate_hz) if model.features else ():
             yield (*at, "features", key) if isinstance(model.features, Features) else (*at, key), fault
+        if model.task == "regress" and model.threshold is not None:
+            yield (*at, "threshold"), "is for scores, and a regressor gives none. Remove it."
         if model.collect and model.collect.scores[0] >= model.collect.scores[1]:
             yield (*at, "collect", "scores"), "is an empty band. Give the lower score first, as in [0.3, 0.6]."
         if model.head is not None:
@@ -183,6 +187,17 @@ class Rules:
             yield key, f"{quoted(name)} is not in `models`. {suggestion(name, self._models, 'Add it.')}"
 
 
+def _timezone_fault(name: str) -> str | None:
+    import zoneinfo
+
+    try:
+        zoneinfo.ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        fix = suggestion(name, sorted(zoneinfo.available_timezones()), "Install Debian's tzdata.")
+        return f"{quoted(name)} is no time zone, such as Europe/Berlin. {fix}"
+    return None
+
+
 def _threshold(at: Key, threshold: float | dict[str, float] | None, model: ModelSpec) -> Faults:
     by_key = {(label,): one for label, one in threshold.items()} if isinstance(threshold, dict) else {(): threshold}
     for key, score in by_key.items():
@@ -192,5 +207,5 @@ def _threshold(at: Key, threshold: float | dict[str, float] | None, model: Model
 
 def _not_empty(at: Key, spec: ModelSpec | StreamSpec, *keys: str) -> Faults:
     for key in keys:
-        if getattr(spec, key) == ():
+        if getattr(spec, key) in ((), {}):
             yield (*at, key), "is an empty list. Add to it, or remove the key for the default."

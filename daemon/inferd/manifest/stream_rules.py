@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from inferd.manifest.addresses import own_broker_fault, source_url_fault
 from inferd.manifest.problems import Key, quoted
-from inferd.manifest.streams import SourceSpec, StreamSpec, source_kind
+from inferd.manifest.streams import FIELD_LEVEL, SourceSpec, StreamSpec, field_specs, source_kind
 
 _USUAL_SIZES = ((640, 480), (1280, 720), (1920, 1080), (2560, 1440), (3840, 2160))
 _MOST_SHOWN = 8
@@ -13,15 +14,33 @@ _MOST_SHOWN = 8
 def source_faults(source: SourceSpec) -> Iterator[tuple[Key, str]]:
     """Each key at fault, from the entry's own level, and the cause with its fix."""
     kind = source_kind(source.url)
+    if kind == "mqtt" or source.broker or source.username:
+        yield from _broker_faults(source)
+        return
     if source.password_file and not (kind == "url" and "@" in source.url):
         yield ("password_file",), "needs a user in `url`. Write rtsp://USER@HOST/PATH."
     if source.ca_file and not source.verify:
         yield ("verify",), "turns off the check that `ca_file` is for. Remove one of them."
     if source.ca_file and not source.url.lower().startswith(("rtsps://", "https://")):
         yield ("ca_file",), "verifies an encrypted camera. Remove it, or use rtsps:// or https://."
-    for key in ("rotate", "timeout_s", "idle", "options") if kind == "mqtt" else ():
+
+
+def _broker_faults(source: SourceSpec) -> Iterator[tuple[Key, str]]:
+    if source_kind(source.url) != "mqtt":
+        yield ("broker" if source.broker else "username",), "is for an mqtt: source. A camera's user goes in `url`."
+        return
+    for key in ("rotate", "timeout_s", "idle", "options"):
         if getattr(source, key) != getattr(SourceSpec(url=source.url), key):
             yield (key,), "is for what inferd decodes itself, and an mqtt: source is not. Remove it."
+    if source.broker is None:
+        for key in (key for key in ("username", "password_file", "ca_file") if getattr(source, key)):
+            yield (key,), "is for a source's own broker. Add `broker`, or remove it."
+    elif fault := own_broker_fault(source.broker):
+        yield ("broker",), fault
+    elif source.password_file and not source.username:
+        yield ("password_file",), "needs a user. Add `username`."
+    elif not source.verify:
+        yield ("verify",), "is for cameras. Give the broker's certificate as `ca_file`."
 
 
 def stream_faults(stream: StreamSpec, url: str) -> Iterator[tuple[Key, str]]:
@@ -41,6 +60,44 @@ def stream_faults(stream: StreamSpec, url: str) -> Iterator[tuple[Key, str]]:
         yield ("fields",), "is for readings on MQTT. Remove it, or use an mqtt:TOPIC source."
     if stream.packed and stream.fields is None:
         yield ("packed",), "needs a name for each value of a reading. Add `fields`."
+    for key in (key for key in ("time", "every_s") if getattr(stream, key) and stream.fields is None):
+        yield (key,), "is for a sensor's readings. Add `fields`, or remove it."
+    if stream.fields:
+        yield from _field_faults(stream, url)
+
+
+def _field_faults(stream: StreamSpec, url: str) -> Iterator[tuple[Key, str]]:
+    fields = field_specs(stream)
+    if fault := _level_fault(url):
+        yield ("source",), fault
+    if stream.packed and stream.time:
+        yield ("time",), "cannot be read from `packed` numbers. Remove one of them."
+    if all(field.value is not None for _, field in fields):
+        yield ("fields",), "has only constants. Add a field that a message brings."
+    for name, field in fields:
+        at = ("fields", name)
+        if field.value is not None and (field.path or field.source):
+            yield (*at, "value"), "is a constant, so no message is read for it. Remove `path` and `source`, or this."
+        elif field.source is None:
+            continue
+        elif source_kind(field.source) != "mqtt" or field.source.startswith("mqtt://"):
+            yield (*at, "source"), "is no topic on the stream's broker. Write mqtt:TOPIC."
+        elif fault := source_url_fault(field.source) or _level_fault(field.source):
+            yield (*at, "source"), fault
+        elif source_kind(url) == "mqtt" and (own := _wildcards(field.source)) not in (0, _wildcards(url)):
+            joined = f"has {own} wildcards and the stream's source {_wildcards(url)}, so their senders differ."
+            yield (*at, "source"), f"{joined} Give it as many, or none for a value that all senders share."
+
+
+def _level_fault(url: str) -> str | None:
+    levels = url.removeprefix("mqtt:").split("/")
+    if url.count(FIELD_LEVEL) > min(levels.count(FIELD_LEVEL), 1):
+        return f"misplaces {FIELD_LEVEL}. Make it one whole level, as in mqtt:esp/+/sensor/{FIELD_LEVEL}/state."
+    return None
+
+
+def _wildcards(url: str) -> int:
+    return url.count("+") + url.count("#")
 
 
 def pixels_fault(numbers: Sequence[float], in_pairs: bool) -> str | None:

@@ -25,6 +25,7 @@ Packed = Literal[
     "int8", "uint8", "int16", "uint16", "int32", "float32", "float64", "int16_be", "int32_be", "float32_be"
 ]
 MOST_REGIONS = 16
+FIELD_LEVEL = "{field}"  # in a topic that carries one value: the level that names it
 
 _ON_PICTURE = Meta(extra={"on_picture": True})  # the reader turns pixels into advice
 Polygon = Annotated[tuple[tuple[Fraction, Fraction], ...], Meta(min_length=3, max_length=256), _ON_PICTURE]
@@ -43,13 +44,23 @@ class SourceSpec(Section, frozen=True, kw_only=True):
     """A camera or sensor of this machine."""
 
     url: Annotated[Source, about("A URL, /dev/video0, alsa:DEVICE, a recording, or mqtt:TOPIC")]
-    password_file: Annotated[SecretFile | None, about("A file that holds the password of the URL's user")] = None
-    ca_file: Annotated[File | None, about("Verify an rtsps:// or https:// camera against this certificate")] = None
+    password_file: Annotated[SecretFile | None, about("A file that holds the user's password")] = None
+    ca_file: Annotated[File | None, about("Verify an encrypted camera or broker against this certificate")] = None
     verify: Annotated[bool, about("false: give the login to whoever answers, whatever its certificate")] = True
     rotate: Annotated[Literal[0, 90, 180, 270], about("Turn the picture clockwise by this many degrees")] = 0
     timeout_s: Annotated[Positive | None, about("The silence after which it is reopened. Default: 5")] = None
     idle: Annotated[Literal["all", "keyframes"], about("Which frames are decoded while nothing moves")] = "all"
     options: Annotated[dict[Text, str], about("Passed to FFmpeg as typed")] = {}
+    broker: Annotated[Text | None, about("The URL of an mqtt: source's broker. Default: the node's")] = None
+    username: Annotated[Text | None, about("The user to log in to `broker` as")] = None
+
+
+class FieldSpec(Section, frozen=True, kw_only=True):
+    """Where one value of a reading comes from."""
+
+    path: Annotated[Text | None, about("Its place in a message. Default: the field's name")] = None
+    source: Annotated[Text | None, about("mqtt:TOPIC on the stream's broker. Default: the stream's source")] = None
+    value: Annotated[Text | None, about("A constant: a number, or text for a model that takes that")] = None
 
 
 class StreamSpec(Section, frozen=True, kw_only=True):
@@ -72,16 +83,23 @@ class StreamSpec(Section, frozen=True, kw_only=True):
     zones: Annotated[dict[PlaceName, Polygon], about("Named polygons, as [x, y] fractions of the picture")] = {}
     lines: Annotated[dict[PlaceName, Line], about("Named lines whose crossings are counted, as two [x, y]")] = {}
     dwell_s: Annotated[Positive | None, about("Give a `dwell` event after this long in a zone")] = None
-    leave_after_ms: Annotated[NotNegative, about("How long an object is unseen before it has left")] = 3000
+    leave_after_ms: Annotated[
+        NotNegative | None, about("How long an object is unseen before it has left. Default: 3000; 0 for one reading")
+    ] = None
     snapshot: Annotated[bool, about("Publish an annotated JPEG at each enter")] = False
     evidence: Annotated[bool, about("Keep and deliver one clean picture, or window, of each track")] = False
     switch: Annotated[bool, about("Obey ON and OFF on the stream's `set` topic")] = False
     then: Annotated[dict[str, Name], about("Each label, and the model that its crops go on to")] = {}
-    fields: Annotated[tuple[Text, ...] | None, about("The fields of a JSON reading that feed the model")] = None
+    fields: Annotated[
+        tuple[Text, ...] | dict[Text, Text | FieldSpec] | None,
+        about("The values of a reading that feed the model: in order, or by its inputs' names"),
+    ] = None
+    time: Annotated[Text | None, about("The field that holds the device's own time")] = None
+    every_s: Annotated[Positive | None, about("How often a sender of readings reports. Default: learnt")] = None
     packed: Annotated[Packed | None, about("Messages are readings packed as this type, a value for each field")] = None
     window: Annotated[Count | None, about("Readings in one input. Default: from the model's shape")] = None
     hop: Annotated[Count | None, about("Readings or samples from one window to the next. Default: a window")] = None
-    sample_rate_hz: Annotated[Count | None, about("The rate of PCM audio")] = None
+    sample_rate_hz: Annotated[Count | None, about("The rate of PCM audio, or of readings")] = None
     smooth: Annotated[Count, about("Scores are the mean of this many windows")] = 1
     baseline_s: Annotated[Positive | None, about("Learn each sender's anomaly threshold for this long")] = None
 
@@ -95,3 +113,9 @@ def source_kind(source: str) -> SourceKind:
     if source.startswith("alsa:"):
         return "alsa"
     return "url" if "://" in source else "name"
+
+
+def field_specs(stream: StreamSpec) -> list[tuple[str, FieldSpec]]:
+    """Each of `fields` by its name, in its long form."""
+    written = stream.fields.items() if isinstance(stream.fields, dict) else ((f, f) for f in stream.fields or ())
+    return [(name, FieldSpec(path=spec) if isinstance(spec, str) else spec) for name, spec in written]

@@ -190,19 +190,21 @@ class Connection:
         subscription = self._subscriptions.get(topic_filter)
         return subscription.granted if subscription else None
 
-    def unsubscribe(self, topic_filter: str, handler: Handler | None = None) -> "asyncio.Future[bool]":
-        """Drop one handler, or all. The future ends once the broker has agreed, or cannot."""
+    def unsubscribe(
+        self, topic_filter: str, handler: Handler | None = None, stored: bool = False
+    ) -> "asyncio.Future[bool]":
+        """Drop one handler, or all, or a filter that only the `stored` session has. Ends once the broker has said."""
         agreed: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         if subscription := self._subscriptions.get(topic_filter):
             subscription.handlers = [kept for kept in subscription.handlers if handler not in (None, kept)]
-            if not subscription.handlers:
+            if stored := not subscription.handlers:
                 del self._subscriptions[topic_filter]
                 if subscription.granted is False:
                     asyncio.get_running_loop().call_soon(self._notify)
-                if self._link is not None:
-                    self._link.unsubscribe(topic_filter, lambda qos: resolve(agreed, qos is not None))
-                    return agreed
-        agreed.set_result(True)
+        if stored and self._link is not None:
+            self._link.unsubscribe(topic_filter, lambda qos: resolve(agreed, qos is not None))
+        else:
+            agreed.set_result(True)
         return agreed
 
     def publish(

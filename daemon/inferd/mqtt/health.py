@@ -1,6 +1,7 @@
 """A connection's state, as problems in the node's `info`."""
 
 import asyncio
+from collections.abc import Callable
 
 from inferd.core.host import Host
 from inferd.mqtt.connection import Connection, Delivery
@@ -9,10 +10,19 @@ from inferd.mqtt.grants import SESSION_EXPIRY_S
 _FIRST_CONNECTION_S = 1.0  # a start that takes no longer to connect is not worth a warning
 
 
-def report_health(host: Host, connection: Connection, role: str) -> None:
-    """The node is degraded while `connection` is down, refused or contested. `role` says what it carries."""
+def report_health(host: Host, connection: Connection, role: str) -> Callable[[], None]:
+    """The node is degraded while `connection` is down, refused or contested. Gives the way to stop saying so."""
+    is_wanted = True
+
+    def stop() -> None:
+        nonlocal is_wanted
+        is_wanted = False
+        for kind in ("connection", "contested", "retained", "dots"):
+            host.report(f"{role} {kind}", None)
 
     def review() -> None:
+        if not is_wanted:
+            return
         problem = connection.problem
         if problem is None and not connection.connected:
             problem = f"not yet connected to the broker at {connection.broker}"
@@ -28,6 +38,7 @@ def report_health(host: Host, connection: Connection, role: str) -> None:
     connection.watch(review)
     host.watch(lambda: review() if connection.connected else None)
     asyncio.get_running_loop().call_later(_FIRST_CONNECTION_S, review)
+    return stop
 
 
 def report_grants(host: Host, connection: Connection) -> None:

@@ -28,6 +28,7 @@ class Intake:
         self._host, self._request, self._dropped, self._spec = host, host.requests.request, dropped, manifest.mqtt
         self._root = node_root(manifest.mqtt.prefix, manifest.node.name)
         self._taking, self._connected, self._may_be_online = True, False, False
+        self.reconnected = asyncio.Event()  # for whoever is to call `go_online`
         client_id = manifest.mqtt.client_id or manifest.node.name
         max_payload = int(manifest.limits.max_payload_mb * 2**20)
         will = (f"{self._root}/status", b"offline", True)
@@ -55,8 +56,8 @@ class Intake:
             self._membership.connection.watch(self._pools_changed)
 
     def go_online(self) -> None:
-        """From now on, say `online` whenever requests can arrive."""
-        self._may_be_online = True
+        """Say `online` whenever requests can arrive, until the connection is lost."""
+        self._may_be_online = self.connection.connected
         self._connection_changed()
 
     async def stop_taking(self) -> None:
@@ -76,6 +77,11 @@ class Intake:
             self._backlog.clear()
             if connection.connected and not connection.grants.resumed:
                 self._replier.forget()
+            self._may_be_online = False
+            if connection.connected:
+                self.reconnected.set()
+            else:
+                connection.retained_state.forget(f"{self._root}/status")
         if not self._taking or (connection.connected and connection.problem):
             connection.retain(f"{self._root}/status", b"offline")
         elif connection.ready and self._may_be_online:

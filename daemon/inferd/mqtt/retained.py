@@ -25,6 +25,11 @@ class RetainedState:
             self.values[topic] = payload
             self._send(topic)
 
+    def forget(self, topic: str) -> None:
+        """Do not send it on the next connection. Call this while there is none."""
+        self.values.pop(topic, None)
+        self.rejected.pop(topic, None)
+
     def send_all(self, again: bool = False) -> None:
         """With `again`, even a value that is on its way goes once more."""
         if again:

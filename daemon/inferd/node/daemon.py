@@ -36,7 +36,7 @@ class Daemon:
         self._intake = Intake(self._node, self._node.tallies.dropped)
         self._stopping, self._hung_up, self._stirred = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._death: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
-        self._status = ""
+        self._status, self._starting = "", asyncio.Lock()
 
     async def run(self) -> bool:
         """Gives whether to start afresh."""
@@ -101,14 +101,27 @@ class Daemon:
 
     async def _go_online(self) -> None:
         """Only requests wait at the broker. A reading or a command sent on hearing `online` needs a listener."""
+        while True:
+            await self._intake.reconnected.wait()
+            self._intake.reconnected.clear()
+            await self._settle()
+            if not self._intake.reconnected.is_set():
+                self._intake.go_online()
+
+    async def _settle(self) -> None:
+        await asyncio.sleep(0)  # in which the node's watchers hear of a change
+        await self._start_features()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_SETTLE_S):
                 await self._announcer.connection.wait_settled()
                 for feature in [*self._node.features.values()]:
                     await feature.settled()
-        self._intake.go_online()
 
     async def _start_features(self) -> None:
+        async with self._starting:
+            await self._start_wanted()
+
+    async def _start_wanted(self) -> None:
         node = self._node
         for name, (module, wanted) in FEATURES.items():
             if name not in node.features and wanted(node):
@@ -126,7 +139,7 @@ class Daemon:
             await self._hung_up.wait()
             self._hung_up.clear()
             systemd.notify("RELOADING=1")
-            await reload(self._node, self._path)
+            await reload(self._node, self._path, self._settle)
             systemd.notify("READY=1")
 
     async def _feed_watchdog(self) -> None:

@@ -4,8 +4,10 @@ import logging
 import time
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from inferd.core.host import UNKNOWN_MODEL, Observer, Sampler
-from inferd.core.jobs import Caller, Inference, Outcome, Submission
+from inferd.core.jobs import Caller, Form, Inference, Outcome, Submission
 from inferd.errors import Status
 
 log = logging.getLogger(__name__)
@@ -36,7 +38,11 @@ class Observers:
         if asked.caller is Caller.NODE:
             return
         self.count(inference.model, inference.outcome, (time.monotonic() - began) * 1000)
-        for sampler in [*self._samplers] if self._samplers and saw_input and inference.outcome.ok else ():
+        if not (self._samplers and saw_input and inference.outcome.ok):
+            return
+        if inference.window is not None:
+            asked = replace(asked, form=Form.WINDOW, payload=inference.window)
+        for sampler in [*self._samplers]:
             try:
                 sampler(asked, inference, began)
             except Exception:

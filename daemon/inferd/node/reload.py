@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,7 +18,8 @@ log = logging.getLogger(__name__)
 _RELOADABLE = ("models", "streams", "sources")
 
 
-async def reload(node: Node, path: Path) -> None:
+async def reload(node: Node, path: Path, settle: Callable[[], Awaitable[None]]) -> None:
+    """`settle` waits until new sources are heard."""
     try:
         fresh = await asyncio.to_thread(load_manifest, path)
     except (ManifestError, OSError) as error:
@@ -50,6 +52,7 @@ async def reload(node: Node, path: Path) -> None:
             notes.append(f"release {release} overrides the change to {_listed(overridden)}")
     node.report("reload", f"reloaded, but {', and '.join(notes)}." if notes else None, degrades=False)
     node.changed()
+    await settle()
     log.info("reloaded %s", path)
     return None
 

@@ -2,14 +2,12 @@
 
 import asyncio
 import contextlib
-from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import av
 import msgspec
-from msgspec.structs import replace
 
 from inferd.capture import recording
 from inferd.capture.messages import Delivered, Want
@@ -18,26 +16,22 @@ from inferd.capture.taps import Taps
 from inferd.capture.upright import Upright
 from inferd.capture.watched import Watched
 from inferd.core.appearance import Appearance, Motion
-from inferd.core.jobs import Box, Form, Frame, Outcome, Pin, Submission
+from inferd.core.jobs import Box, Form, Frame
 from inferd.core.stream_view import Counters
-from inferd.engine.local import LocalChain
 from inferd.errors import SetupError
 from inferd.manifest.document import Manifest
 from inferd.manifest.streams import SourceSpec, StreamSpec
-from inferd.offline.models import described, running
+from inferd.offline.models import running
+from inferd.offline.replaying import LineReporter, OneChain, Printer, planned
 from inferd.offline.video import Film
-from inferd.protocol.replies import timestamp
-from inferd.streams.events import Event, Origin
+from inferd.streams.base import shown
+from inferd.streams.events import Origin
 from inferd.streams.feeds.feed import Feed, Sample
 from inferd.streams.feeds.signal_feeds import recorded_windows
 from inferd.streams.feeds.windows import Windowing
 from inferd.streams.pipeline import Pipeline
-from inferd.streams.plan import make_plan
-from inferd.streams.reporter import Reporter
 from inferd.streams.services import Services
-from inferd.streams.stream import shown
 
-Printer = Callable[[Mapping[str, Any]], None]
 _EARLY_S = 1e-3  # frames that fall on the beat count, however their times were rounded
 
 
@@ -47,17 +41,10 @@ class Replay:
     ) -> None:
         """Raises `SetupError` if the stream does not fit its model."""
         spec = manifest.streams[name]
-        if spec.fields:
-            raise SetupError(f"stream {name} takes readings, and only video and sound can be replayed.")
-        if absent := [model for model in (spec.model, *spec.then.values()) if model not in manifest.models]:
-            raise SetupError(f"model {absent[0]} is not in this manifest. Replay the release that has it.")
-        try:
-            self.plan = make_plan(spec, False, manifest.models[spec.model], described(manifest, spec.model))
-        except SetupError as error:
-            raise SetupError(f"stream {name}: {error}") from None
-        self._chains = _OneChain(stack.enter_context(running(manifest, spec.model, self.plan.then)))
+        self.plan = planned(manifest, name, source, on_mqtt=False)
+        self._chains = OneChain(stack.enter_context(running(manifest, spec.model, self.plan.then)))
         self.now_s = 0.0
-        self.counters, self.reporter = Counters(), _LineReporter(manifest.node.name, out)
+        self.counters, self.reporter = Counters(), LineReporter(manifest.node.name, out)
         self.totals: Mapping[str, Mapping[str, Mapping[str, int]]] = {}  # by line and label
         self.warnings: list[str] = []
         self._origin = Origin(name, shown(spec.source))
@@ -103,9 +90,8 @@ class Replay:
         pipeline.finish()
         if not self.counters.frames:
             self.warnings.append("Warning: the recording is shorter than one window of the model.")
-        elif "learning" in (state := pipeline.state):
-            learnt = f"The threshold that was learnt is {state['threshold'] or 0:.6g}."
-            self.warnings.append("Warning: the recording ended before `baseline_s`." if state["learning"] else learnt)
+        elif summary := pipeline.scores and pipeline.scores.summary():
+            self.warnings.append(summary)
 
     def _pipeline(self, feed: Feed) -> Pipeline:
         services = Services(self._chains, self.reporter, clock=lambda: self.now_s)
@@ -187,45 +173,3 @@ class _WindowFeed(Feed):
 
     async def take(self, force: bool) -> Sample | None:
         return self._sample
-
-
-class _OneChain:
-    """All that a replay's pipeline asks for."""
-
-    def __init__(self, chain: LocalChain) -> None:
-        self._chain = chain
-
-    def submit(self, asked: Submission) -> None:
-        def timeless(outcome: Outcome) -> None:
-            """No time passes on the recording's clock."""
-            asked.done(replace(outcome, prepare_ms=0.0, infer_ms=0.0, queue_ms=0.0))
-
-        self._chain.submit(replace(asked, done=timeless))
-
-    def new_pin(self) -> Pin:
-        return Pin(1)
-
-    def release_pin(self, pin: Pin) -> None:
-        pass
-
-
-class _LineReporter(Reporter):
-    def __init__(self, node: str, out: Printer) -> None:
-        super().__init__(node, "replay")
-        self.position: dict[str, int] = {}
-        self.entered: defaultdict[str | None, Counter[str]] = defaultdict(Counter)  # by zone
-        self._out = out
-
-    def _age_s(self, at: float) -> float:
-        return 0.0
-
-    def time(self, at: float) -> str:
-        return timestamp(at + _EARLY_S / 2)
-
-    def send_result(self, stream: str, fields: dict[str, Any]) -> None:
-        self._out(fields | self.position)
-
-    def send_event(self, event: Event) -> None:
-        if event.event == "enter":
-            self.entered[event.zone][event.label] += 1
-        self._out(msgspec.to_builtins(event) | {"replayed": False} | self.position)

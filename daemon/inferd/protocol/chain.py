@@ -24,6 +24,7 @@ from inferd.util.buffers import Payload
 M = TypeVar("M")  # a model, as whoever drives the chain runs it
 
 _LIST_STARTS = frozenset(b"[\xdc\xdd" + bytes(range(0x90, 0xA0)))  # in JSON and in MessagePack
+_split_windows = msgspec.msgpack.Decoder(list[Raw]).decode
 
 
 class Chain(Struct, Generic[M], frozen=True):
@@ -58,8 +59,8 @@ class _Embedding(Struct):
     head_keys: dict[str, Raw] = {}
 
 
-class _Crops(Struct):
-    crops: list[tuple[Summary, Raw]]
+class _Parts(Struct):
+    parts: list[tuple[Summary, Raw]]
 
 
 def resolve(
@@ -80,6 +81,12 @@ def members(models: Mapping[str, ModelSpec], name: str) -> dict[str, ModelSpec]:
 def steps(chain: Chain[M], asked: Submission, listener: Listener) -> Steps[M]:
     """Returns the chain's outcome."""
     outcome = yield Step(chain, asked.form, asked.payload, asked.options)
+    if asked.form is Form.WINDOWS and outcome.ok:
+        windows = _split_windows(asked.payload)
+        for window, own in zip(windows, _by_part(outcome, len(windows)), strict=True):
+            answer = (yield from _through_head(chain, own, listener)) if chain.head else own
+            listener(Inference(chain.name, asked.options, answer, memoryview(window)), True)
+        return outcome
     outcome = yield from _through_head(chain, outcome, listener)
     listener(Inference(chain.name, asked.options, outcome), True)
     if asked.cascade and outcome.ok:
@@ -131,7 +138,7 @@ def _on_crops(
     boxes: tuple[Box, ...] = tuple(tuple(detection["box"]) for detection in detections)
     job = yield Step(chain, asked.form, asked.payload, Options(crops=boxes))
     failure = None
-    for detection, box, outcome in zip(detections, boxes, _by_crop(job, len(boxes)), strict=True):
+    for detection, box, outcome in zip(detections, boxes, _by_part(job, len(boxes)), strict=True):
         outcome = failure or (yield from _through_head(chain, outcome, listener))
         listener(Inference(chain.name, Options(crop=box), outcome), True)
         failure = None if outcome.ok else outcome
@@ -139,13 +146,13 @@ def _on_crops(
         detection["then"].pop("image", None)
 
 
-def _by_crop(job: Outcome, count: int) -> list[Outcome]:
-    """An outcome for each crop, with its share of the job's time."""
+def _by_part(job: Outcome, count: int) -> list[Outcome]:
+    """An outcome for each crop or window, with its share of the job's time."""
     share = replace(job, prepare_ms=job.prepare_ms / count, infer_ms=job.infer_ms / count, cpu_ms=job.cpu_ms / count)
     if not job.ok:
         return [share] * count
-    crops = (msgspec.msgpack if job.packed else msgspec.json).decode(job.body, type=_Crops).crops
-    return [replace(share, summary=summary, body=bytes(body)) for summary, body in crops]
+    parts = (msgspec.msgpack if job.packed else msgspec.json).decode(job.body, type=_Parts).parts
+    return [replace(share, summary=summary, body=bytes(body)) for summary, body in parts]
 
 
 def head_keys(spec: ModelSpec, asked: Options) -> dict[str, Any]:

@@ -18,7 +18,7 @@ _msgpack_fields = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
 _FINDINGS = ("detections", "classes", "segments", "poses")
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=4)
 def _second(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
@@ -28,7 +28,9 @@ def timestamp(unix_s: float) -> str:
     return f"{_second(seconds)}.{milliseconds:03}Z"
 
 
-def envelope(outcome: Outcome, request_id: str | None, node: str | None, model: str, total_ms: float) -> dict[str, Any]:
+def envelope(
+    outcome: Outcome, request_id: str | None, node: str | None, model: str, total_ms: float, when: str = ""
+) -> dict[str, Any]:
     fields = {
         "status": outcome.status,
         "id": request_id,
@@ -36,7 +38,7 @@ def envelope(outcome: Outcome, request_id: str | None, node: str | None, model: 
         "model": model,
         "release": outcome.release,
         "accelerator": outcome.accelerator,
-        "time": timestamp(time.time()),
+        "time": when or timestamp(time.time()),
         "timing_ms": {  # int() costs a quarter of what round() does
             "queue": int(outcome.queue_ms * 1000) / 1000,
             "prepare": int(outcome.prepare_ms * 1000) / 1000,
@@ -94,7 +96,8 @@ def summarize(result: dict[str, Any]) -> Summary:
     found = findings(result)
     best = found[0] if found else result
     score = best.get("score")
-    return Summary(best.get("label"), score and float(score), len(found) or int(result.get("anomalous") or 0))
+    count = len(found) or int(result.get("anomalous") or len(result.get("values", ())))
+    return Summary(best.get("label"), score and float(score), count, result.get("value"))
 
 
 def encode_brief(outcome: Outcome) -> bytes:
@@ -102,6 +105,8 @@ def encode_brief(outcome: Outcome) -> bytes:
     best = outcome.summary
     label, score = best.label and best.label.encode()[:64].decode(errors="ignore"), best.score and round(best.score, 4)
     fields = {"status": outcome.status, "label": label, "score": score, "count": best.count}
+    if best.value is not None:
+        fields["value"] = best.value
     return (_to_msgpack if outcome.packed else _to_json)(fields)
 
 

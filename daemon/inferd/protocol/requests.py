@@ -122,6 +122,7 @@ _MSGPACK_TEXT = frozenset([*range(0xA0, 0xC0), 0xD9, 0xDA, 0xDB])
 _MSGPACK_BYTES = frozenset([0xC4, 0xC5, 0xC6])
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _read_window = msgspec.msgpack.Decoder(Window).decode
+_read_windows = msgspec.msgpack.Decoder(list[Window]).decode
 _read_frame = msgspec.msgpack.Decoder(Frame).decode
 
 
@@ -147,6 +148,10 @@ def read_request(form: Form, payload: Any, options: Options | None = None) -> Re
     if form is Form.JSON and payload[:1] == b"[":
         return Request(inputs=[reader.listed(payload, "the array")], options=options)
     return reader.request(payload, options)
+
+
+def read_windows(payload: Payload, options: Options | None) -> list[Request]:
+    return [Request(inputs=[window], options=options or NO_OPTIONS) for window in _read_windows(payload)]
 
 
 def over_limit(limit_bytes: float) -> InferenceError:

@@ -119,6 +119,10 @@ def _tensors(ours: Result, theirs: Result, _: float) -> Share:
     return worst, 1
 
 
+def _estimates(old: Result, new: Result, threshold: float) -> Share:
+    return _nearness(*(np.array([*result["values"].values()]) for result in (old, new))), 1
+
+
 _MEASURES: dict[str, Callable[[Result, Result, float], Share]] = {
     "classify": _classes,
     "detect": _boxes,
@@ -126,5 +130,6 @@ _MEASURES: dict[str, Callable[[Result, Result, float], Share]] = {
     "segment": _masks,
     "embed": _embeddings,
     "anomaly": _anomalies,
+    "regress": _estimates,
     "tensors": _tensors,
 }

@@ -94,7 +94,8 @@ class OnnxExecutor(ThreadedExecutor):
         self._usual = [tensor.shape for tensor in file.inputs]
         self._converts = any(tensor.keys or tensor.dtype == "string" for tensor in file.outputs)
         counts = any(tensor.dtype in ("int32", "int64") for tensor in file.inputs)
-        self.may_refuse_blanks = not pictures and (counts or any(t.open or t.dtype == "string" for t in file.inputs))
+        is_choosy = "OneHotEncoder" in file.operator_names or any(t.open or t.dtype == "string" for t in file.inputs)
+        self.may_refuse_blanks = not pictures and (counts or is_choosy)
         self._delicate = not pictures and (counts or bool(file.operator_names & _GROWING))
         self._session: Any = None
         self.rebuild(1)

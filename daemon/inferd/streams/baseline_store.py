@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
 import time
 from collections.abc import Iterator
@@ -19,7 +20,8 @@ from inferd.stores.store import POLL_S, Store
 from inferd.streams.baselines import VERSION, Learnt
 from inferd.streams.events import Origin
 
-_MOST_FILES = 1024
+_MOST_FILES = 1024  # besides those in use
+_SWEPT_AT_ONCE = 64
 
 
 @dataclass(slots=True)
@@ -39,7 +41,8 @@ class BaselineStore(Store[tuple[str, bytes]]):
         super().__init__(folder, tuple[str, bytes], report)
         self._folder = folder / self.name
         self._slots: dict[str, _Slot] = {}  # by the file's name
-        self._looked_at = 0.0  # at all of them
+        self._looked_at = 0.0  # at some that are saved
+        self._may_have_grown = False
 
     def open(self, origin: Origin) -> str:
         """The name of a sender's baseline. Pair with `release`."""
@@ -51,12 +54,15 @@ class BaselineStore(Store[tuple[str, bytes]]):
     def release(self, name: str) -> None:
         self._slots[name].users -= 1
 
-    def learnt(self, name: str, identity: str) -> Learnt | None:
+    def learnt(self, name: str, identity: str, source: str = "") -> Learnt | None:
         """What a sender has learnt so far. None until its file has been read, which `flush` tries."""
         if (data := self._slots[name].data) is None:
             return None
-        stored = msgspec.json.decode(data, type=Learnt) if data else None
-        return stored if stored and stored.identity == identity else Learnt(identity=identity)
+        stored = msgspec.json.decode(data, type=Learnt) if data else Learnt(identity="")
+        learnt = stored.of(identity, source)
+        if data and source and not stored.source:
+            self.save(name, learnt)
+        return learnt
 
     def save(self, name: str, learnt: Learnt) -> None:
         slot = self._slot(name)
@@ -87,9 +93,12 @@ class BaselineStore(Store[tuple[str, bytes]]):
         is_sweep = time.monotonic() - self._looked_at >= POLL_S or self._stopping.is_set()
         self._looked_at = time.monotonic() if is_sweep else self._looked_at
         faults, wrote = [], False
+        swept = {*itertools.islice(self._slots, None if self._stopping.is_set() else _SWEPT_AT_ONCE * is_sweep)}
         for name, slot in [*self._slots.items()]:
+            if name in swept:  # it goes to the back
+                self._slots[name] = self._slots.pop(name)
             try:
-                if is_sweep or slot.data is None or not slot.is_saved:
+                if name in swept or slot.data is None or not slot.is_saved:
                     wrote |= await self._attend(slot)
             except FileFault as fault:
                 faults.append(fault)
@@ -97,6 +106,9 @@ class BaselineStore(Store[tuple[str, bytes]]):
                 del self._slots[name]
         if wrote:
             self._settle()
+        self._may_have_grown |= wrote
+        if self._may_have_grown and is_sweep:
+            self._may_have_grown = False
             await self._on_disk(partial(self._prune, {*self._slots}))
         if faults:  # the kinds that a further try mends come first
             raise min(faults, key=lambda fault: fault.fate in (Fate.FAILING, Fate.NEWER))
@@ -115,9 +127,9 @@ class BaselineStore(Store[tuple[str, bytes]]):
 
     def _prune(self, in_use: set[str]) -> None:
         with contextlib.suppress(OSError):
-            for path in sorted(self._folder.iterdir(), key=lambda path: path.stat().st_mtime)[:-_MOST_FILES]:
-                if path.name not in in_use:
-                    path.unlink()
+            spare = (path for path in self._folder.iterdir() if path.name not in in_use)
+            for path in sorted(spare, key=lambda path: path.stat().st_mtime)[:-_MOST_FILES]:
+                path.unlink()
 
 
 def _touched(document: Document[Learnt]) -> Learnt | None:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,13 @@ from inferd.errors import excerpt
 from inferd.manifest.streams import StreamSpec
 from inferd.mqtt.connection import Connection, Message
 from inferd.protocol.topics import node_root
+from inferd.streams.base import BaseStream
 from inferd.streams.baseline_store import BaselineStore
+from inferd.streams.checkpoints import CheckpointStore
 from inferd.streams.feeds.sources import Sources
 from inferd.streams.outbox.outbox import Outbox
 from inferd.streams.plan import Plan
+from inferd.streams.readings.stream import SCENE, ReadingStream, abandon
 from inferd.streams.reporter import BusReporter
 from inferd.streams.services import Services
 from inferd.streams.store import StreamStore
@@ -32,15 +35,18 @@ class Streams(StreamsView):
     def __init__(self, host: Host, control: Connection) -> None:
         manifest = host.manifest
         root = f"{node_root(manifest.mqtt.prefix, manifest.node.name)}/streams"
-        self.streams: dict[str, Stream] = {}
+        self.streams: dict[str, BaseStream] = {}
         self._host, self._control = host, control
         folder = Path(manifest.node.state_dir)
         self._outbox = Outbox(folder, manifest.limits.outbox_mb, control, root, host.report)
         self._reporter = BusReporter(manifest.node.name, root, control, self._outbox)
         self._store = StreamStore(folder, host.report, self._with_switches, self._store_was_read)
         self._baselines = BaselineStore(folder, host.report)
-        self._services = Services(host.requests, self._reporter, self._store, self._baselines, lambda: host.evidence)
-        self._sources = Sources(host)
+        self._checkpoints = CheckpointStore(folder, host.report, self._store_was_read)
+        stores = self._store, self._baselines, lambda: host.evidence
+        self._services = Services(host.requests, self._reporter, *stores, checkpoints=self._checkpoints)
+        self._sources = Sources(host, self._checkpoints)
+        self._stores = self._outbox, self._store, self._baselines, self._checkpoints
         self._root = root
         self._switches: set[str] = set()  # the topics that are subscribed to
         self._refused: list[str] = []  # those that the broker does not allow
@@ -50,7 +56,7 @@ class Streams(StreamsView):
         self._stopped = False
 
     async def start(self) -> None:
-        await asyncio.gather(self._outbox.start(), self._store.start(), self._baselines.start())
+        await asyncio.gather(*(store.start() for store in self._stores))
         self._reporter.start()
         self._host.watch(self._reconcile)
         self._reconcile()
@@ -59,24 +65,24 @@ class Streams(StreamsView):
         self._stopped = True
         if self._timer is not None:
             self._timer.cancel()
+        self._sources.readings.stop_taking()
         for stream in self.streams.values():
             stream.close()
         if self._services.unfinished:
             await asyncio.wait(self._services.unfinished, timeout=_LAST_PICTURES_S)
         # The file is also what brings this feature up to clear the topics of streams that were removed meanwhile.
         self._outbox.keeps_empty_file = bool(self.streams) or not self._control.ready
-        await asyncio.gather(self._outbox.stop(), self._sources.stop(), self._store.stop(), self._baselines.stop())
+        await asyncio.gather(self._sources.stop(), *(store.stop() for store in self._stores))
 
     async def settled(self) -> None:
-        for connection in self._sources.subscriptions.connections:
-            await connection.wait_settled()
+        await self._sources.settled()
 
-    def views(self) -> dict[str, Stream]:
+    def views(self) -> dict[str, BaseStream]:
         return self.streams
 
     def metrics(self) -> dict[str, Any]:
         return {
-            "streams": {name: asdict(stream.counters) for name, stream in self.streams.items()},
+            "streams": {name: stream.metrics() for name, stream in self.streams.items()},
             "outbox": {"depth": self._outbox.depth, "dropped": self._outbox.dropped},
         }
 
@@ -97,9 +103,15 @@ class Streams(StreamsView):
                 host.report(f"stream {name}", None)
                 host.report(f"stream {name} events", None)
                 host.changed()
+        for name in self._checkpoints.streams_with(SCENE) if host.workload.models else ():
+            if name not in plans or plans[name].spec.fields is None:
+                if name in before:
+                    before[name].close()
+                abandon(name, self._services)
         self.streams = {}
         for name, plan in plans.items():
-            self.streams[name] = kept.get(name) or Stream(name, plan, self._services, self._sources, before.get(name))
+            kind = ReadingStream if plan.takes_readings else Stream
+            self.streams[name] = kept.get(name) or kind(name, plan, self._services, self._sources, before.get(name))
         self._listen({f"{self._root}/{name}/set" for name, plan in plans.items() if plan.spec.switch})
         self._sources.prune()
         self._reporter.prune()

@@ -61,6 +61,7 @@ class Pipeline:
         self._plan, self._spec, self._services = plan, plan.spec, services
         self._reporter, self._clock = services.reporter, services.clock
         self._analyzer = Analyzer(plan, services, origin, feed)
+        self.scores = self._analyzer.scores
         subscription = Subscription(plan, origin, services, self.latest)
         self._subscribers = subscribe_all(subscription, handover.subscribers if handover else {})
         self._model_sha = handover.model_sha if handover else None  # of the model that last answered
@@ -137,7 +138,7 @@ class Pipeline:
     def tell_state(self) -> None:
         health, problem = self._condition(self._clock())
         self.state = {"source_health": health, **self._counted()} | ({"problem": problem} if problem else {})
-        self.state |= self._analyzer.scores.state if self._analyzer.scores else {}
+        self.state |= self.scores.state if self.scores else {}
         self._reporter.state(self.origin, self.state)
 
     def _stop(self) -> None:
@@ -182,7 +183,7 @@ class Pipeline:
             self._failed(analysis.outcome)
 
     def _answered(self, analysis: Analysis, outcome: Outcome) -> None:
-        sample, scores = analysis.sample, self._analyzer.scores
+        sample, scores = analysis.sample, self.scores
         self.counters.frames += 1
         self.counters.runs += analysis.runs
         self._failure, self._cascade_problem, self._model_sha = None, analysis.problem, outcome.model_sha
@@ -224,11 +225,10 @@ class Pipeline:
         health, problem = self.feed.condition(now)
         if self._failure is not None and (problem is None or health == "ok"):
             return "failed", self._failure
-        return health, problem or self._cascade_problem
+        return health, problem or self._cascade_problem or (self.scores.problem if self.scores else None)
 
     def _scores_have_news(self) -> bool:
-        scores = self._analyzer.scores
-        return scores is not None and not scores.state.items() <= self.state.items()
+        return self.scores is not None and not self.scores.state.items() <= self.state.items()
 
     def _counted(self) -> dict[str, Any]:
         zeros, tracker = dict.fromkeys(self._plan.counted, 0), self.tracker

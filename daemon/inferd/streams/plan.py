@@ -1,18 +1,21 @@
 """A stream's settings, fitted to its model: what goes in, what is asked, and what counts as seen."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from inferd.capture.watched import Watched
 from inferd.core.jobs import Options
 from inferd.core.model_info import ModelInfo
 from inferd.errors import SetupError
+from inferd.manifest.document import Manifest
+from inferd.manifest.local import Limits
 from inferd.manifest.models import ModelSpec
 from inferd.manifest.problems import quoted
-from inferd.manifest.streams import SourceSpec, StreamSpec
+from inferd.manifest.streams import SourceSpec, StreamSpec, source_kind
 from inferd.streams.feeds.windows import Windowing, windowing_for
 from inferd.streams.findings import ANOMALY, FOUND, Filters
+from inferd.streams.readings.layout import Layout, layout_for
 from inferd.streams.regions import AUTO_RUNS
 from inferd.streams.scores import Scoring, scoring_for
 from inferd.streams.tracking.geometry import WHOLE
@@ -22,6 +25,7 @@ from inferd.util.spelling import suggestion
 
 _USUAL_RESULTS = 20  # a detector's
 _SPARE_RESULTS = 200  # asked for besides, so that boxes which the filters drop crowd out none that count
+_LEAVE_AFTER_MS = 3000
 PROOF_S = 0.15  # two frames at the usual rate. A window needs no second: a bang is over by then
 
 
@@ -39,7 +43,12 @@ class Plan:
     scoring: Scoring | None = None
     task: str = ""
     stateful: bool = False  # each sender keeps to one worker, which remembers it
+    remembers: bool = False  # the model itself has state
     raw: bool = False
+    layout: Layout | None = None  # of readings, as are the next three
+    most_senders: int = Limits().max_senders
+    queue_bytes: float = 0.0
+    timezone: str | None = None
     deadline_ms: float = 0.0
     options: Options = field(default_factory=Options)
     filters: Filters = field(default_factory=Filters)
@@ -57,6 +66,10 @@ class Plan:
         return self.takes == "pictures" and self.task == "detect"
 
     @property
+    def takes_readings(self) -> bool:
+        return self.spec.fields is not None and self.source is not None and source_kind(self.source.url) == "mqtt"
+
+    @property
     def overflow_notice(self) -> str:
         limit = f"model {self.spec.model}'s `max_results`, {self.most_results}"
         return f"it has seen more objects at once than {limit}, so its counts may be low. Raise that."
@@ -72,8 +85,17 @@ class Plan:
         )
 
 
-def make_plan(spec: StreamSpec, on_mqtt: bool, model: ModelSpec, info: ModelInfo) -> Plan:
+def on_node(plan: Plan, manifest: Manifest) -> Plan:
+    limits = manifest.limits
+    return replace(
+        plan, most_senders=limits.max_senders, queue_bytes=limits.queue_mb * 2**20, timezone=manifest.node.timezone
+    )
+
+
+def make_plan(spec: StreamSpec, source: SourceSpec, on_mqtt: bool, model: ModelSpec, info: ModelInfo) -> Plan:
     """Raises `SetupError` if the stream cannot work with this model."""
+    if spec.fields and not on_mqtt:
+        raise SetupError("`fields` is for readings on MQTT. Remove it, or use an mqtt:TOPIC source.")
     windowing = windowing_for(spec, info, on_mqtt)
     pictures = windowing is None and (info.takes == "picture" or (not on_mqtt and _may_take_pictures(info)))
     if not (on_mqtt or pictures or windowing):
@@ -107,9 +129,14 @@ def make_plan(spec: StreamSpec, on_mqtt: bool, model: ModelSpec, info: ModelInfo
         options = Options(threshold=filters.least, max_results=asked, classes=classes, crop=spec.crop)
     most_runs = AUTO_RUNS if spec.regions is True or spec.regions == "auto" else int(spec.regions)
     closely = most_runs > 0 and pictures and info.task == "detect" and not info.stateful
-    scoring = scoring_for(spec, model, info, windowing)
+    scoring = scoring_for(spec, model, info, windowing, source)
+    is_single = bool(windowing and windowing.fields and windowing.length == 1)
+    leave_after_ms = _LEAVE_AFTER_MS * (not is_single) if spec.leave_after_ms is None else spec.leave_after_ms
     return Plan(
         spec=spec,
+        source=source,
+        layout=layout_for(spec, source.url, () if info.signal else info.inputs) if spec.fields else None,
+        remembers=info.stateful,
         notice=next(_hindrances(spec, info), None),
         takes="pictures" if pictures else "windows" if windowing else "requests",
         windowing=windowing,
@@ -125,7 +152,7 @@ def make_plan(spec: StreamSpec, on_mqtt: bool, model: ModelSpec, info: ModelInfo
             lines=spec.lines,
             view=spec.crop or WHOLE,
             proof_s=PROOF_S if pictures else 0.0,
-            leave_after_s=spec.leave_after_ms / 1000,
+            leave_after_s=leave_after_ms / 1000,
             dwell_s=spec.dwell_s,
         ),
         model_size=_picture_size(info) if closely else None,
@@ -155,8 +182,13 @@ def _check_keys(spec: StreamSpec, info: ModelInfo, pictures: bool) -> None:
 def _hindrances(spec: StreamSpec, info: ModelInfo) -> Iterator[str]:
     """Why the stream, or a zone or line of it, can never give an event."""
     never = "it can never give an event, since"
-    if info.task not in (*FOUND, ANOMALY):
-        yield f"{never} model {spec.model}'s task is {info.task}. Only detect, classify and anomaly give events."
+    if info.task not in (*FOUND, ANOMALY, "regress"):
+        fix = (
+            f"Give it `task: {info.advice['task']}`."
+            if "task" in info.advice
+            else "Only detect, classify and anomaly give events."
+        )
+        yield f"{never} model {spec.model}'s task is {info.task}. {fix}"
     if info.task == ANOMALY and info.threshold is None and spec.threshold is None and spec.baseline_s is None:
         yield f"{never} no score is anomalous. Add `threshold` or `baseline_s`."
     if spec.min_area > area(view := spec.crop or WHOLE):

@@ -1,11 +1,13 @@
 """What streams say, and which of it the bus keeps: events in the outbox, `state` retained, the rest not at all."""
 
+import asyncio
+import copy
 import secrets
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 from msgspec import UNSET
@@ -19,6 +21,8 @@ from inferd.streams.outbox.outbox import Outbox
 from inferd.streams.tracking.track import Change
 
 _MOST_UNSENT_BYTES = 1 << 20  # on a slow line, live messages give way to events and state
+_WAITS_FOR_ROOM = 20
+_HALF_A_TICK_S = 0.0005
 _encode = msgspec.json.Encoder().encode
 
 
@@ -29,14 +33,29 @@ class Reporter(ABC):
         self.boot, self._node = boot, node
         self._results: Counter[str] = Counter()
         self._events: Counter[str] = Counter()
+        self._is_dated = False
+
+    def dated(self) -> Self:
+        """The same, for a stream whose clock is in seconds since 1970."""
+        twin = copy.copy(self)
+        twin._is_dated = True
+        return twin
+
+    def time(self, at: float) -> str:
+        """A moment of the stream's clock, as a message gives it."""
+        return timestamp(at + _HALF_A_TICK_S if self._is_dated else self._date(at))
 
     def result(
         self, origin: Origin, model: str, outcome: Outcome, result: Mapping[str, Any], arrived: float
     ) -> dict[str, Any]:
         self._results[origin.stream] += 1
-        fields = envelope(outcome, None, self._node, model, self._age_s(arrived) * 1000)
-        fields |= {"time": self.time(arrived), **msgspec.to_builtins(origin)}
-        return fields | {"boot": self.boot, "seq": self._results[origin.stream], **result}
+        took_ms = outcome.queue_ms + outcome.prepare_ms + outcome.infer_ms
+        total_ms = took_ms if self._is_dated else self._age_s(arrived) * 1000
+        fields = envelope(outcome, None, self._node, model, total_ms, self.time(arrived))
+        fields |= msgspec.to_builtins(origin)
+        fields["boot"], fields["seq"] = self.boot, self._results[origin.stream]
+        fields |= result
+        return fields
 
     def event(self, origin: Origin, change: Change, at: float, model_sha: str | None) -> Event:
         seen = change.sighting
@@ -66,6 +85,12 @@ class Reporter(ABC):
         """Of a picture that is to reach the broker."""
         return None
 
+    async def reachable(self, by: float) -> None:  # noqa: B027
+        """Wait until results can be sent, or that moment of the monotonic clock."""
+
+    async def room(self) -> None:  # noqa: B027
+        """Wait a little for the line to take earlier results. Events must not wait long for a slow one."""
+
     def snapshot(self, stream: str, jpeg: bytes) -> None:  # noqa: B027
         pass
 
@@ -82,8 +107,8 @@ class Reporter(ABC):
     def _age_s(self, at: float) -> float: ...
 
     @abstractmethod
-    def time(self, at: float) -> str:
-        """A moment of the stream's clock, as a message gives it."""
+    def _date(self, at: float) -> float:
+        """In seconds since 1970."""
 
     @abstractmethod
     def send_result(self, stream: str, fields: dict[str, Any]) -> None: ...
@@ -127,8 +152,17 @@ class BusReporter(Reporter):
     def _age_s(self, at: float) -> float:
         return time.monotonic() - at
 
-    def time(self, at: float) -> str:
-        return timestamp(time.time() - self._age_s(at))
+    def _date(self, at: float) -> float:
+        return time.time() - self._age_s(at)
+
+    async def reachable(self, by: float) -> None:
+        while not self._control.connected and time.monotonic() < by:
+            await asyncio.sleep(0.01)
+
+    async def room(self) -> None:
+        for _ in range(_WAITS_FOR_ROOM):
+            if self._control.unsent > _MOST_UNSENT_BYTES / 4:
+                await asyncio.sleep(0.005)
 
     def send_result(self, stream: str, fields: dict[str, Any]) -> None:
         self._live(stream, _encode(fields))

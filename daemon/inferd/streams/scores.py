@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import math
+import re
 from collections import deque
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +17,7 @@ from inferd.core.model_info import ModelInfo
 from inferd.errors import SetupError
 from inferd.manifest.features import recipe_of
 from inferd.manifest.models import ModelSpec
-from inferd.manifest.streams import StreamSpec
+from inferd.manifest.streams import SourceSpec, StreamSpec
 from inferd.manifest.values import as_written
 from inferd.streams.baseline_store import BaselineStore
 from inferd.streams.baselines import Baseline, Learnt
@@ -26,7 +27,9 @@ from inferd.streams.feeds.windows import Windowing
 MOST_SMOOTHED = 10_000
 _CLASSES_ASKED = 32  # of each window. A class that is not among them counts as 0 there
 _USUAL_CLASSES = 5
+_DEAD = "its scores are all 0, as of a dead signal. Its baseline is learnt once they are not."
 _STEADY = 0.05  # the most by which a settled mean differs from the newest score
+_LOGIN = re.compile(r"//[^/]*@")
 _UNIT = 10**6  # sums are kept in whole millionths, so that they never drift
 
 
@@ -39,6 +42,7 @@ class Scoring:
     baseline_s: float | None = None
     hop_s: float = 0.0  # from one window to the next, if that is known
     identity: str = ""  # of all that a baseline's scores depend on
+    source: str = ""  # a hash of whose signal it is. A baseline does not follow its stream to another machine
 
     def asking(self, options: Options) -> Options:
         """A mean needs the scores that are below the threshold too."""
@@ -48,7 +52,9 @@ class Scoring:
         return replace(options, threshold=least, max_results=max(_CLASSES_ASKED, self.most_classes))
 
 
-def scoring_for(spec: StreamSpec, model: ModelSpec, info: ModelInfo, windowing: Windowing | None) -> Scoring | None:
+def scoring_for(
+    spec: StreamSpec, model: ModelSpec, info: ModelInfo, windowing: Windowing | None, source: SourceSpec | None = None
+) -> Scoring | None:
     """None for a stream that takes scores as they come. Raises `SetupError` if the model gives none to work on."""
     task = f"model {spec.model}'s task is {info.task}"
     if spec.baseline_s is not None and info.task != "anomaly":
@@ -70,6 +76,7 @@ def scoring_for(spec: StreamSpec, model: ModelSpec, info: ModelInfo, windowing: 
         baseline_s=spec.baseline_s,
         hop_s=windowing.hop_s if windowing else 0.0,
         identity=hashlib.sha256(depends).hexdigest()[:16] if spec.baseline_s else "",
+        source=hashlib.sha256(repr(source and (_LOGIN.sub("//", source.url), source.broker)).encode()).hexdigest()[:16],
     )
 
 
@@ -96,9 +103,26 @@ class Scores:
         return {"learning": self._baseline.threshold is None, "threshold": self._threshold}
 
     @property
+    def problem(self) -> str | None:
+        return _DEAD if self._baseline and self._baseline.is_dead else None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether `smooth` windows have come."""
+        return max(len(self._errors), len(self._classes)) == self._scoring.smooth
+
+    @property
     def _threshold(self) -> float | None:
         learnt = self._baseline.threshold if self._baseline else None
         return self._scoring.threshold if learnt is None else learnt
+
+    def summary(self) -> str | None:
+        """For the end of a recording."""
+        if not (state := self.state):
+            return None
+        if state["learning"]:
+            return f"Warning: {self.problem or 'the recording ended before `baseline_s`.'}"
+        return f"The threshold that was learnt is {state['threshold']:.6g}."
 
     async def ready(self) -> None:
         """Until a stored baseline has been read, or has failed to be. Then none is learnt in its place."""
@@ -128,7 +152,7 @@ class Scores:
             self._baseline = Baseline(Learnt(identity=""), scoring.baseline_s, scoring.hop_s)
             return
         store, name = self._stored
-        if learnt := store.learnt(name, scoring.identity):
+        if learnt := store.learnt(name, scoring.identity, scoring.source):
             self._baseline = Baseline(learnt, scoring.baseline_s, scoring.hop_s, partial(store.save, name))
 
     def _mean_classes(self, result: dict[str, Any]) -> None:
@@ -154,10 +178,11 @@ class Scores:
         self._errors.append(math.inf if result["score"] is None else result["score"])
         total, threshold = sum(self._errors), self._threshold
         mean, is_whole = total / len(self._errors), len(self._errors) == self._scoring.smooth
-        self.is_steady = is_whole and not abs(mean - self._errors[-1]) > _STEADY * mean
+        self.is_steady = is_whole and not abs(mean - self._errors[-1]) > _STEADY * abs(mean)
         result["score"] = mean if math.isfinite(mean) else None
-        # Errors are never negative, so a few can already be too much for the whole run.
-        is_open = threshold is not None and total / self._scoring.smooth < threshold <= mean
+        # Errors are never negative, so a few can already be too much for the whole run. A one-class model's may be.
+        least = total / self._scoring.smooth if is_whole or (threshold or 0) > 0 else -math.inf
+        is_open = threshold is not None and least < threshold <= mean
         result["anomalous"] = None if is_open or threshold is None else mean >= threshold
         if self._baseline is not None and self._baseline.threshold is None:
             self._baseline.learn(mean if is_whole and math.isfinite(mean) else None, at)

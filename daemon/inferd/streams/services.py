@@ -1,18 +1,31 @@
 """All that a pipeline knows of the world, so that it runs alike on a live source and on a recording."""
 
-import itertools
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from inferd.core.evidence_view import Evidence
 from inferd.core.host import Chains
 from inferd.streams.baseline_store import BaselineStore
+from inferd.streams.checkpoints import Checkpoints
 from inferd.streams.events import Event
 from inferd.streams.feeds.feed import Drawing
 from inferd.streams.reporter import Reporter
 from inferd.streams.store import LineTotals
+
+
+class TrackNumbers(Iterator[int]):
+    def __init__(self) -> None:
+        self._last = 0
+
+    def __next__(self) -> int:
+        self._last += 1
+        return self._last
+
+    def pass_over(self, numbers: Iterable[int]) -> None:
+        """Tracks of an earlier run go on under these."""
+        self._last = max(self._last, *numbers, 0)
 
 
 @dataclass(frozen=True)
@@ -23,6 +36,7 @@ class Services:
     baselines: BaselineStore | None = None
     evidence: Callable[[], Evidence | None] = lambda: None
     clock: Callable[[], float] = time.monotonic
-    track_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+    track_numbers: TrackNumbers = field(default_factory=TrackNumbers)
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
     unfinished: set[Drawing] = field(default_factory=set)  # pictures to be kept that are still being encoded
     recent: dict[str, deque[Event]] = field(default_factory=dict)  # by stream

@@ -2,29 +2,25 @@
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
-from urllib.parse import urlsplit
-
-import msgspec
 
 from inferd.core.host import Host
 from inferd.core.stream_view import Counters, Still
 from inferd.errors import SetupError
 from inferd.manifest.streams import SourceSpec, StreamSpec, source_kind
 from inferd.mqtt.connection import Connection, Message
+from inferd.streams.base import BaseStream, refused_subscription
 from inferd.streams.events import Origin
-from inferd.streams.feeds.senders import QUIET_S, Sender
+from inferd.streams.feeds.senders import MOST_SENDERS, QUIET_S, Sender, name_fault
 from inferd.streams.feeds.sources import Sources
 from inferd.streams.feeds.subscriptions import sender_of
 from inferd.streams.pipeline import Handover, Pipeline, idle_state
-from inferd.streams.plan import Plan, make_plan
+from inferd.streams.plan import Plan, make_plan, on_node
 from inferd.streams.services import Services
 from inferd.util.extras import require_extra
 
-MOST_SENDERS = 64
-_LONGEST_SENDER, _MOST_LEVELS = 256, 16  # a broker hangs up on a `state` topic that is too deep
 _JOBS_AT_ONCE = 4  # of one stream's senders; the others hold their newest message rather than a place in the queue
 
 
@@ -37,49 +33,34 @@ def plan_for(host: Host, spec: StreamSpec) -> Plan:
     info, models, on_mqtt = host.model_info(spec.model), host.workload.models, source_kind(source.url) == "mqtt"
     why = "is out of service" if spec.model in models else "is not served here"
     obstacle = ("failed", f"its model, {spec.model}, {why}.") if models else ("starting", None)
+    manifest = host.manifest
+    local = Plan(spec=spec, source=source, obstacle=obstacle)
     try:
         if not on_mqtt:
             require_extra("video", "its source")
         if info is not None:
-            return replace(make_plan(spec, on_mqtt, models[spec.model], info), source=source)
+            local = make_plan(spec, source, on_mqtt, models[spec.model], info)
     except SetupError as error:
-        obstacle = "failed", str(error)
-    return Plan(spec=spec, source=source, obstacle=obstacle)
+        local = replace(local, obstacle=("failed", str(error)))
+    return on_node(local, manifest)
 
 
-def shown(source: str) -> str:
-    """A URL keeps only its host and port: cameras also take passwords in the path and the query."""
-    if source_kind(source) != "url":
-        return source
-    parts = urlsplit(source)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
-
-
-class Stream:
-    def __init__(self, name: str, plan: Plan, services: Services, sources: Sources, before: "Stream | None") -> None:
+class Stream(BaseStream):
+    def __init__(self, name: str, plan: Plan, services: Services, sources: Sources, before: BaseStream | None) -> None:
         """It takes the place of `before`, which it closes. What both can see stays in view, and gives no events."""
-        self.plan, self.spec = plan, plan.spec
-        self._idle = ("off", None) if plan.off else plan.obstacle
-        self.health, self.problem = self._idle or ("starting", None)
-        self.degrades = self.health == "failed"
-        self._services, self._sources = services, sources
+        taken_over = before._hand_over() if isinstance(before, Stream) and plan.continues(before.plan) else {}
+        if before is not None:
+            before.close("off" if plan.off else "ended")
+        super().__init__(name, plan, services, before)  # its counters are without its present senders' own
+        self._sources = sources
         self._pipelines: dict[str | None, Pipeline] = {}
         self._turns = asyncio.Semaphore(_JOBS_AT_ONCE)
         self._filter = ""
         self._connection: Connection | None = None
         self._refusal: tuple[str, float] | None = None
-        self._origin = Origin(name, shown(self.spec.source))
         self._idle_state: dict[str, Any] | None = None
-        taken_over = before._hand_over() if before and plan.continues(before.plan) else {}
-        if before is not None:
-            before.close("off" if plan.off else "ended")
-        self._counters: Counters = before.counters if before else Counters()  # but for its present senders' own
         if plan.source is not None:
             self._begin(plan.source, taken_over)
-
-    @property
-    def runnable(self) -> bool:
-        return self.plan.obstacle is None
 
     @property
     def notice(self) -> str | None:
@@ -94,12 +75,6 @@ class Stream:
         if sender is None:
             return self.counters
         return self._pipelines[sender].counters if sender in self._pipelines else Counters()
-
-    def recent_events(self) -> Sequence[Mapping[str, Any]]:
-        return [*map(msgspec.to_builtins, self._services.recent.get(self._origin.stream, ()))]
-
-    def labels(self) -> Sequence[str]:
-        return self.plan.labels
 
     def states(self) -> Mapping[str | None, Mapping[str, Any]]:
         if self._idle_state is not None:
@@ -119,12 +94,7 @@ class Stream:
             return await pipeline.frame(fresh=False)
         return await pipeline.frame(fresh=True) if pipeline.condition[0] == "ok" else None
 
-    def info(self) -> dict[str, Any]:
-        source = self._origin.source
-        return {"source": source, "model": self.spec.model, "health": self.health, "problem": self.problem}
-
     def look_again(self) -> None:
-        """A new model may see a still scene differently."""
         for pipeline in self._pipelines.values():
             pipeline.must_look = True
 
@@ -160,7 +130,7 @@ class Stream:
         topics = source.url.removeprefix("mqtt:") if source_kind(source.url) == "mqtt" else ""
         if topics and not self.plan.off:
             self._filter = topics
-            self._connection = self._sources.subscriptions.add(topics, self._heard)
+            self._connection = self._sources.subscriptions.add(source, topics, self._heard)
         if sender_of(topics, topics) is not None:
             for sender, handover in taken_over.items():
                 self._open(sender, handover.origin, source, handover)
@@ -175,9 +145,7 @@ class Stream:
         return {sender: pipeline.hand_over() for sender, pipeline in pipelines.items()}
 
     def _cut_off(self) -> str | None:
-        if self._connection is None or self._connection.granted(self._filter) is not False:
-            return None
-        return f"the broker refused a subscription to {self._filter}. Check its ACL."
+        return refused_subscription(self._connection, self._filter) if self._connection else None
 
     def _condition(self, now: float) -> tuple[str, str | None, bool]:
         """A sender that sleeps or sends rubbish is reported, but does not degrade the node."""
@@ -210,9 +178,8 @@ class Stream:
             feed.receive(message.payload, now)
 
     def _admit(self, sender: str, topic: str, now: float) -> bool:
-        if len(sender) > _LONGEST_SENDER or sender.count("/") >= _MOST_LEVELS:
-            limits = f"{_LONGEST_SENDER} characters or {_MOST_LEVELS} levels"
-            return self._refuse(f"a sender's name is over {limits}. Narrow the wildcard.", now)
+        if fault := name_fault(sender):
+            return self._refuse(fault, now)
         if len(self._pipelines) >= MOST_SENDERS:
             if (gone := next((name for name, one in self._pipelines.items() if _has_left(one, now)), None)) is None:
                 return self._refuse(f"more than {MOST_SENDERS} topics are sending. Split the stream.", now)

@@ -1,4 +1,4 @@
-"""An autoencoder's reconstruction error."""
+"""How strange an input is: an autoencoder's reconstruction error, or a one-class model's own score."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,30 @@ from inferd.protocol.requests import Request
 from inferd.tasks.base import ModelContext, Result, Task
 
 
-class Anomaly(Task):
+def is_one_class(model: ModelContext) -> bool:
+    """As scikit-learn's outlier detectors are written: 1 or -1, and then the `decision_function`."""
+    if len(model.outputs) != 2 or not model.file.fitted:
+        return False
+    label, scores = model.outputs
+    return label.dtype == "int64" and "float" in scores.dtype and math.prod(scores.shape) == 1 and not scores.names
+
+
+def anomaly(model: ModelContext) -> Task:
+    return OneClass(model) if is_one_class(model) else Autoencoder(model)
+
+
+class OneClass(Task):
+    def __init__(self, model: ModelContext) -> None:
+        super().__init__(model)
+        self.threshold: float = model.bundle.spec.threshold or 0.0
+
+    def finish(self, request: Request, outputs: Sequence[Array], context: Any) -> Result:
+        score = 0.0 - float(outputs[1].item(0))
+        threshold = self.threshold if request.options.threshold is None else request.options.threshold
+        return {"score": score, "anomalous": not score <= threshold}
+
+
+class Autoencoder(Task):
     """The input counts as it was sent, so a reading beyond the model's range raises the score rather than hiding."""
 
     batches = True
@@ -30,7 +53,8 @@ class Anomaly(Task):
             or {inputs[0].dtype, outputs[0].dtype} & {"string", "bool"}
         ):
             raise model_error(
-                "`anomaly` needs an autoencoder: one input, and an output of the same size. Use `task: tensors`."
+                "`anomaly` needs an autoencoder, with one input and an output of the same size, or a one-class model "
+                "of scikit-learn's. Use `task: tensors`."
             )
         self.threshold = model.bundle.spec.threshold
 

@@ -21,7 +21,7 @@ from inferd.manifest.features import recipe_of
 from inferd.protocol.requests import Request, over_limit
 from inferd.tasks.base import MAX_RUNS, ModelContext, Result, Runs, Task
 
-_TASKS = ("classify", "embed", "anomaly", "tensors")
+_TASKS = ("classify", "embed", "anomaly", "regress", "tensors")
 _RATE_NAMES = ("sr", "sample_rate", "sampling_rate")
 # Silero VAD leaves its length open, but finds speech only in these: by its inputs' names, a window and a hop at 16 kHz.
 _SILERO = {frozenset(["input", "state", "sr"]): (576, 512), frozenset(["input", "h", "c", "sr"]): (512, 512)}

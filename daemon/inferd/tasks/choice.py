@@ -5,6 +5,7 @@ A model that shows none is served as `tensors`, unless it plainly could be one o
 """
 
 from inferd.errors import model_error
+from inferd.tasks.anomaly import is_one_class
 from inferd.tasks.base import ModelContext
 from inferd.tasks.classify import has_own_labels, holds_probabilities, score_output
 from inferd.tasks.decoders import YOLO_TASKS, find_decoder
@@ -35,6 +36,19 @@ def choose_task(model: ModelContext) -> str:
         has = ", ".join(map(str, outputs[:8]))
         raise model_error(f"`labels` fits no task known for the outputs {has}; add `task`, or leave `labels` out")
     return task or "tensors"
+
+
+def proposed_task(model: ModelContext) -> str | None:
+    """For a fitted model that is served as `tensors`, since programs may read its `outputs`."""
+    if any(tensor.names for tensor in model.outputs):
+        return "classify"
+    if is_one_class(model):
+        return "anomaly"
+    estimates = [tensor.name for tensor in model.outputs] == ["variable"]  # a transformer's output has that name too
+    regressors = any("Regressor" in name for name in model.file.operator_names)
+    return (
+        "regress" if model.file.fitted and estimates and (regressors or model.outputs[0].shape[-1:] == (1,)) else None
+    )
 
 
 def _counted(model: ModelContext) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from inferd import _native
-from inferd.errors import model_error
+from inferd.errors import excerpt, model_error
 from inferd.formats.description import Tensor
 from inferd.formats.labels import packed_labels
 from inferd.inputs import Array
@@ -79,7 +79,10 @@ class Classify(PictureTask):
             raise misfit("classify", "one output with a score for each class", outputs)
         super().__init__(model, optional=True)
         self._place, self._scores = place, outputs[place]
-        self._count = math.prod(self._scores.shape)
+        self._count = len(self._scores.names) or math.prod(self._scores.shape)
+        # A fitted classifier's first output is its own verdict.
+        has_verdict = model.file.fitted and place == 1 and self._scores.names
+        self._verdicts = {name: at for at, name in enumerate(self._scores.names)} if has_verdict else {}
         self._activation = {"none": None, "softmax": softmax, "sigmoid": sigmoid}[spec.activation]
         if self._activation and self._scores.role == "probabilities":
             raise model_error("the model's scores are probabilities already; remove `activation`")
@@ -97,15 +100,21 @@ class Classify(PictureTask):
         scores = self._real(outputs)
         if self._binary:
             self._either(scores)
-        elif self._count > 1 and (scores.min(initial=0) < -_SLACK or scores.max(initial=0) > 1 + _SLACK):
+        elif (
+            self._count > 1
+            and not self._verdicts
+            and (scores.min(initial=0) < -_SLACK or scores.max(initial=0) > 1 + _SLACK)
+        ):
             self.advice["activation"] = "softmax"
 
     def finish(self, request: Request, outputs: Sequence[Array], context: Geometry | None) -> Result:
         threshold, _, _, most, allowed = self._selector.selection(request.options)
-        if self._scores.dynamic:
+        if self._scores.dynamic and not self._verdicts:
             check_length(outputs[self._place], self._scores)
         scores: tuple[Array, tuple[float, int]]
-        if self._binary:
+        if self._verdicts:
+            scores = self._by_verdict(outputs), (0.0, 0)
+        elif self._binary:
             scores = self._either(self._real(outputs)), (0.0, 0)
         elif self._activation:
             scores = self._real(outputs), (0.0, 0)
@@ -121,6 +130,16 @@ class Classify(PictureTask):
     def _real(self, outputs: Sequence[Array]) -> Array:
         scores = dequantize(outputs[self._place], self._scores.quantization).astype(np.float32).ravel()
         return self._activation(scores) if self._activation else scores
+
+    def _by_verdict(self, outputs: Sequence[Array]) -> Array:
+        """One without probabilities gives margins in their place, even inverted ones. Its verdict then scores 1."""
+        verdict, scores = outputs[0].item(0), outputs[1].ravel().tolist()
+        if (chosen := self._verdicts.get(verdict.decode() if isinstance(verdict, bytes) else verdict)) is None:
+            raise model_error(f"the model's verdict, {excerpt(verdict)}, is none of its classes; use `task: tensors`")
+        are_shares = len(scores) == self._count and min(scores) >= 0 and abs(sum(scores) - 1) < _SLACK
+        if are_shares and (scores[chosen] == max(scores) or "SVMClassifier" in self.model.file.operator_names):
+            return np.array(scores, np.float32)
+        return np.eye(1, self._count, chosen, np.float32)[0]
 
     def _either(self, scores: Array) -> Array:
         """One score for two classes is the second's, as Keras and PyTorch train it."""

@@ -85,6 +85,11 @@ def _streams(info: dict[str, Any], metrics: dict[str, Any]) -> Iterator[Metric]:
     fates = ((name, fate, counters[key]) for name, counters in streams for fate, key in _FATES.items())
     yield _counter("stream_frames", "Frames and readings, by what became of them", fates, "stream", "fate")
     yield _counter("stream_events", "Events", ((name, counters["events"]) for name, counters in streams), "stream")
+    for name, key, help_text in (
+        ("stream_senders", "senders", "Senders of readings"),
+        ("stream_stalled_senders", "stalled", "Senders that are well past their rhythm"),
+    ):
+        yield gauge(name, help_text, ((stream, counters.get(key)) for stream, counters in streams), "stream")
     yield gauge("outbox_events", "Events that the broker has yet to acknowledge", [(outbox["depth"],)])
     yield _counter("outbox_dropped_events", "Events given up", [(outbox["dropped"],)])
 

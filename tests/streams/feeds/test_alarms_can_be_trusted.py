@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from inferd.core.model_info import ModelInfo
 from inferd.errors import SetupError
 from inferd.manifest.models import ModelSpec
-from inferd.manifest.streams import StreamSpec
+from inferd.manifest.streams import SourceSpec, StreamSpec
 from inferd.streams.baselines import Baseline, Learnt
 from inferd.streams.scores import Scores, Scoring, scoring_for
 from tests.streams.scenes import Topics
@@ -77,6 +77,25 @@ def test_a_baseline_lasts_until_its_scores_would_change():
             scoring_for(keys, model, replace(info, task=task), None)
 
 
+def test_a_baseline_is_found_again_after_a_rollback_and_never_for_another_machine():
+    old = Learnt(identity="old", threshold=2, scores=[1])  # as 0.2 stored it
+    newer = replace(old.of("new", "pump"), threshold=7, scores=[6])
+    assert old.of("new", "pump").threshold is None and newer.of("old", "pump").threshold == 2
+    assert newer.of("old", "pump").of("new", "pump").threshold == 7 and newer.of("new", "fan").threshold is None
+    spec, info = StreamSpec(source="s", model="m", baseline_s=5), ModelInfo(task="anomaly")
+    urls = ("rtsp://a:1@cam/x", "rtsp://a:2@cam/x", "rtsp://a:1@other/x")
+    assert len({scoring_for(spec, ModelSpec(), info, None, SourceSpec(url=url)).source for url in urls}) == 2
+
+
+def test_a_dead_signal_teaches_no_threshold():
+    scores = Scores(Scoring(baseline_s=20))
+    applied(scores, [{"score": 0.0} for _ in range(99)])
+    assert scores.state == {"learning": True, "threshold": None} and "dead signal" in scores.problem
+    applied(scores, [{"score": 2.0} for _ in range(30)])
+    assert scores.state == {"learning": False, "threshold": 2.1} and scores.problem is None
+    assert Learnt(identity="m", threshold=1e-12, scores=[0]).of("m", "pump").threshold is None
+
+
 def test_each_sender_learns_its_own_threshold_and_keeps_it_until_the_model_changes(serve, bus, tmp_path):
     def silencer(gain):
         graph = Graph()
@@ -102,6 +121,8 @@ def test_each_sender_learns_its_own_threshold_and_keeps_it_until_the_model_chang
     assert [(event["event"], event["sender"]) for event in pumps.wait_events(1)] == [("enter", "small")]
     node.reload(models=silencer(0.5))
     assert send("large", 30, 1) == [None]
+    node.reload(models=silencer(0))
+    assert send("large", 30, 1) == [True]
 
 
 def test_a_smoothed_picture_classifier_settles_though_nothing_moves(serve, bus, models):

@@ -1,24 +1,18 @@
-import io
-import json
-import struct
 from array import array
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from inferd.core.jobs import Form
 from inferd.core.model_info import ModelInfo, TensorInfo
 from inferd.core.signals import FLOAT, MU_LAW, Encoding, SignalInput
-from inferd.core.stream_view import Counters
 from inferd.errors import SetupError
 from inferd.files.signals import wav_file, window_file
 from inferd.inputs.tensors import to_array
 from inferd.manifest.streams import StreamSpec
 from inferd.protocol.requests import read_request
-from inferd.streams.feeds.readings import MOST_MESSAGE_BYTES, Readings
-from inferd.streams.feeds.signal_feeds import SignalSender
 from inferd.streams.feeds.signals import Sound
 from inferd.streams.feeds.windows import LONGEST_BURST_S, MOST_WAITING_BYTES, PATIENCE_S, Windows, windowing_for
 from tests.support.sound import wav
@@ -36,12 +30,6 @@ def windowing(shape, rate_hz=None, signal=None, **keys):
 
 def values_of(payload):
     return to_array(read_request(Form.WINDOW, payload).inputs[0], "x").tolist()
-
-
-def parsed(payload, **keys):
-    data, bad, problem = Readings(windowing((1, 4, 2), fields=("x", "a.y"), **keys)).parse(payload)
-    assert bool(bad) == bool(problem)
-    return [*array("d", data)], bad
 
 
 @quick
@@ -73,57 +61,6 @@ def test_a_burst_of_any_size_is_bounded():
     assert windows.add(bytes(20_000_000), 0) + len(windows) == 20_000 and len(windows) <= MOST_WAITING_BYTES / 1000 + 1
 
 
-values = st.recursive(
-    st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=3),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("xy"), inner),
-    max_leaves=4,
-)
-
-
-@quick
-@given(st.lists(st.dictionaries(st.sampled_from("xy"), values | st.integers(1, 9)) | values, max_size=4))
-def test_only_readings_with_every_field_a_number_are_fed(readings):
-    assume(not any(isinstance(one, dict) and [*map(type, one.values())] == [list, list] for one in readings))
-
-    def good(reading):
-        row = [reading.get(key) for key in "xy"] if isinstance(reading, dict) else [None]
-        return all(type(value) in (int, float) and abs(value) < 3.4e38 for value in row)
-
-    text = json.dumps(readings)
-    data, bad, problem = Readings(windowing((1, 4, 2), fields=("x", "y"))).parse(text.encode())
-    if "NaN" in text or "Infinity" in text:
-        assert (data, bad) == (b"", 1)
-    else:
-        assert [*array("d", data)] == [float(reading[key]) for reading in filter(good, readings) for key in "xy"]
-        assert bad == len(readings) - len(data) // 16
-    assert bool(problem) == bool(bad)
-
-
-@pytest.mark.parametrize("payload", [b'\xef\xbb\xbf{"x": 1.5}\r\n', b'{"x":15e-1}\0', b' [ {"X": 0, "x": 1.5} ] '])
-def test_a_reading_is_read_as_devices_write_it(payload):
-    assert Readings(windowing((1, 4), fields=("x",))).parse(payload) == (array("d", [1.5]).tobytes(), 0, None)
-
-
-@pytest.mark.parametrize("payload", [b"[" * 100_000, b'{"x": 1e999}', b'{"x": 1,5}', b'{"x": "\xff"}', b"1;2;3"])
-def test_what_is_no_reading_is_counted(payload):
-    assert Readings(windowing((1, 4), fields=("x",))).parse(payload)[:2] == (b"", 1)
-
-
-@pytest.mark.parametrize(
-    ("shape", "keys", "fed"),
-    [
-        ((1, 3, 2), {}, [1, 2, 3, 4, 5, 6]),
-        ((1, 6), {}, [1, 2, 3, 4, 5, 6]),
-        ((-1, 2, 3, 1), {}, [1, 3, 5, 2, 4, 6]),
-        ((1, -1, 2), {"window": 3}, [1, 2, 3, 4, 5, 6]),
-    ],
-)
-def test_a_window_follows_the_models_shape(shape, keys, fed):
-    readings = Readings(windowing(shape, fields=("x", "y"), **keys))
-    assert readings.span() == (48, 48)
-    assert values_of(readings.request(array("d", range(1, 7)).tobytes())) == fed
-
-
 def test_sound_is_cut_by_time_whatever_its_rate_and_wrapping():
     sound = Sound(windowing((16000,), 16000, sample_rate_hz=8000, hop=2000))
     assert sound.parse(b"\1\0").data == b"\1\0" and sound.span() == (16000, 4000)
@@ -145,73 +82,6 @@ def test_a_stream_takes_the_wav_files_that_a_request_does(encoding, data, fed):
     sound = Sound(windowing((1, 2), sample_rate_hz=8000))
     assert sound.parse(wav_file(encoding, data)) == (data, 0, None) and sound.span() == (len(data), len(data))
     assert values_of(sound.request(data)) == fed
-
-
-def test_no_window_spans_an_outage_but_a_slow_sensor_fills_its_own():
-    def last_window(times):
-        series = SignalSender(Readings(windowing((1, 4), fields=("x",))), counters := Counters())
-        series.receive(bytes(MOST_MESSAGE_BYTES + 1), 0)
-        for number, now in enumerate(times):
-            series.receive(b'{"x": %d}' % number, now)
-        assert counters.refused == 1
-        with pytest.raises(StopIteration) as taken:
-            series.take(False).send(None)
-        return values_of(taken.value.value.payload)
-
-    assert last_window([0, 1, 2, 500, 501, 502, 503]) == [3, 4, 5, 6]
-    assert last_window([0, 900, 1800, 2700]) == [0, 1, 2, 3]
-
-
-@pytest.mark.parametrize(
-    "payload",
-    [
-        b'{"x": [1.5, 3], "a": {"y": [-2, 4]}, "unit": "g"}',
-        b'[{"x": [1.5], "a.y": [-2]}, {"x": 3, "a": {"y": 4}}]',
-        b"1.5,-2\n3,4",
-        b"\xef\xbb\xbf 1.5 , -2e0,\r\n\r\n+3, 4.\r\n\0",
-        b"1,5;-2\r3;4\r",
-        b"1.5\t-2\n3\t4\n",
-        b"1.5   -2\n 3 4 ",
-        b'time,"A.Y",X\n12:00,-2,"1.5"\n12:01,4,3\n',
-    ],
-)
-def test_readings_come_as_sensors_publish_them(payload):
-    assert parsed(payload) == ([1.5, -2, 3, 4], 0)
-
-
-@pytest.mark.parametrize(
-    "payload",
-    [
-        b'{"x": [null, 3], "a.y": [1, 4]}',
-        b'[{"x": [1, 2], "a.y": [1]}, {"x": 3, "a.y": 4}]',
-        b'[{"x": [1], "a.y": 1}, {"x": 3, "a.y": 4}]',
-        b"1,5,2,5\n3,4",
-        b"nan,1\n3,4",
-        b"1e999,1\n3,4",
-        b",1\n3,4",
-    ],
-)
-def test_a_bad_reading_costs_only_itself(payload):
-    assert parsed(payload) == ([3, 4], 1)
-
-
-def test_a_header_holds_for_the_messages_that_follow():
-    readings = Readings(windowing((1, 4), fields=("x",)))
-    assert readings.parse(b"t,x") == (b"", 0, None) and readings.parse(b"7,2").data == array("d", [2]).tobytes()
-
-
-@pytest.mark.parametrize(("packed", "code"), [("int8", "<b"), ("int16", "<h"), ("int32_be", ">i"), ("float32", "<f")])
-def test_packed_readings_are_unpacked(packed, code):
-    payload = b"".join(struct.pack(code, value) for value in (91, -2, 3, 4))
-    assert parsed(payload, packed=packed) == ([91, -2, 3, 4], 0) and parsed(payload[:-1], packed=packed) == ([], 1)
-    assert parsed(struct.pack("<4f", np.nan, 1, 3, 4), packed="float32") == ([3, 4], 1)
-
-
-@quick
-@given(st.binary(max_size=40) | st.text('0123,;.\t\n\r" xe-', max_size=30).map(str.encode))
-def test_no_message_gives_anything_but_whole_finite_readings(payload):
-    values, _ = parsed(payload)
-    assert len(values) % 2 == 0 and np.isfinite(values).all()
 
 
 def times(windows, now):
@@ -261,8 +131,3 @@ def test_a_streams_keys_are_fitted_to_a_models_features():
     ):
         with pytest.raises(SetupError, match=cause):
             windowing((1,), 16000, signal, **keys)
-
-
-def test_a_window_of_readings_is_kept_as_a_file_that_numpy_reads():
-    file, kind = window_file(Readings(windowing((1, 2, 2), fields=("x", "y"))).request(array("d", range(4)).tobytes()))
-    assert np.load(io.BytesIO(file)).tolist() == [[0, 1], [2, 3]] and kind == "application/x-npy"

@@ -113,6 +113,11 @@ def _anomaly(old: Result, new: Result) -> Agreement:
     return Agreement(1) if _close([old["score"]], [new["score"]], _SAME_SCORE) else Agreement(0, "another score")
 
 
+def _estimates(old: Result, new: Result) -> Agreement:
+    before, after = ([*result["values"].values()] for result in (old, new))
+    return Agreement(1) if _close(before, after, _SAME_SCORE) else Agreement(0, "other values")
+
+
 def _embedding(old: Result, new: Result) -> Agreement:
     a, b = ([x for row in r["embedding"] for x in (row if isinstance(row, list) else [row])] for r in (old, new))
     if len(a) == len(b):
@@ -154,6 +159,7 @@ _BY_KEY: dict[str, Callable[[Result, Result], Agreement | None]] = {
     "segments": _segments,
     "poses": _poses,
     "anomalous": _anomaly,
+    "values": _estimates,
     "embedding": _embedding,
     "outputs": _outputs,
 }

@@ -13,6 +13,14 @@ from inferd.protocol.routing import read_routing
 from inferd.streams.feeds.feed import Feed, Sample
 
 QUIET_S = 10.0  # the least silence that is a stall, and how long a complaint stands
+MOST_SENDERS = 64  # of one stream, where each holds a picture, a sound or a model's state
+_LONGEST_SENDER, _MOST_LEVELS = 256, 16  # a broker hangs up on a `state` topic that is too deep
+
+
+def name_fault(sender: str) -> str | None:
+    if len(sender) <= _LONGEST_SENDER and sender.count("/") < _MOST_LEVELS:
+        return None
+    return f"a sender's name is over {_LONGEST_SENDER} characters or {_MOST_LEVELS} levels. Narrow the wildcard."
 
 
 class Sender(Feed):

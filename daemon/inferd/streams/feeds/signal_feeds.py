@@ -1,4 +1,4 @@
-"""Readings or sound as a feed of windows: from a topic, from a capture process, or from a recording."""
+"""Sound as a feed of windows: from a topic, from a capture process, or from a recording."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -8,28 +8,19 @@ from inferd.core.stream_view import Counters
 from inferd.files.signals import window_file
 from inferd.streams.feeds.camera import Camera
 from inferd.streams.feeds.feed import Sample
-from inferd.streams.feeds.readings import Readings
 from inferd.streams.feeds.senders import QUIET_S, Sender
-from inferd.streams.feeds.signals import Signal, Sound
+from inferd.streams.feeds.signals import Sound
 from inferd.streams.feeds.windows import Windowing
 
 
-def signal_of(windowing: Windowing) -> Signal:
-    return Readings(windowing) if windowing.fields else Sound(windowing)
-
-
-class SignalSender(Sender):
-    def __init__(self, signal: Signal, counters: Counters) -> None:
+class SoundSender(Sender):
+    def __init__(self, signal: Sound, counters: Counters) -> None:
         super().__init__(counters)
         self._signal, self._encoding = signal, signal.encoding
         self._windows = signal.windows()
         self._first = self._last = 0  # the numbers of the first window of this unbroken run, and of the last taken
 
     def receive(self, payload: bytes, now: float) -> None:
-        if len(payload) > self._signal.most_bytes:
-            self._counters.refused += 1
-            self.complain(f"a message is over {self._signal.most_bytes / 1024:g} KB. Send fewer readings in one.", now)
-            return
         data, bad, problem = self._signal.parse(payload)
         if problem is not None:
             self._counters.bad_readings += bad
@@ -71,7 +62,7 @@ class SignalSender(Sender):
         self._first = self._last + self._signal.windowing.length + 1  # too far on to share a frame
 
 
-class SoundFeed(SignalSender):
+class SoundFeed(SoundSender):
     """One stream's share of a microphone, or of a camera's or a file's sound."""
 
     def __init__(self, camera: Camera, windowing: Windowing, counters: Counters) -> None:

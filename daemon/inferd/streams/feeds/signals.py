@@ -1,6 +1,5 @@
 """A sender's messages to bytes for `Windows`, and a window to a job's payload."""
 
-from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import msgspec
@@ -16,19 +15,16 @@ _MOST_BYTES_A_SECOND = 192_000 * 8 * 4
 
 class Parsed(NamedTuple):
     data: Payload
-    bad: int = 0  # readings left out
-    problem: str | None = None  # with the first of them
+    bad: int = 0  # messages left out
+    problem: str | None = None
 
 
-class Signal(ABC):
-    most_bytes = float("inf")  # of a message
+class Sound:
+    """A message is bare PCM, as 16-bit little-endian mono, or a WAV file of any length."""
 
-    def __init__(self, windowing: Windowing, encoding: Encoding) -> None:
-        self.windowing = windowing
-        self.encoding = encoding  # of the data last parsed
-
-    @abstractmethod
-    def parse(self, payload: bytes) -> Parsed: ...
+    def __init__(self, windowing: Windowing, rate_hz: int | None = None) -> None:
+        self.windowing, self._bare = windowing, Encoding(PCM, 2, 1, rate_hz or windowing.rate_hz)
+        self.encoding = self._bare  # of the data last parsed
 
     def span(self) -> tuple[int, int]:
         """A window's length and hop, in bytes."""
@@ -48,14 +44,6 @@ class Signal(ABC):
         taken = self.windowing
         keys = taken.length, taken.model_rate_hz, taken.whole, taken.transposed, number * taken.hop
         return msgspec.msgpack.encode(Window(self.encoding, data, *keys))
-
-
-class Sound(Signal):
-    """A message is bare PCM, as 16-bit little-endian mono, or a WAV file of any length."""
-
-    def __init__(self, windowing: Windowing, rate_hz: int | None = None) -> None:
-        self._bare = Encoding(PCM, 2, 1, rate_hz or windowing.rate_hz)
-        super().__init__(windowing, self._bare)
 
     def parse(self, payload: bytes) -> Parsed:
         try:

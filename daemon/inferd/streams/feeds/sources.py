@@ -8,13 +8,16 @@ from inferd.core.host import Host
 from inferd.core.stream_view import Counters
 from inferd.ipc.secrets import secrets_of
 from inferd.manifest.streams import SourceSpec, source_kind
+from inferd.streams.checkpoints import Checkpoints
 from inferd.streams.feeds.camera import Camera
 from inferd.streams.feeds.camera_feed import CameraFeed
 from inferd.streams.feeds.feed import Feed
+from inferd.streams.feeds.lasting_subscriptions import LastingSubscriptions
 from inferd.streams.feeds.picture_sender import PictureSender
 from inferd.streams.feeds.process import StillsProcess
 from inferd.streams.feeds.senders import RequestSender, Sender
-from inferd.streams.feeds.signal_feeds import SignalSender, SoundFeed, signal_of
+from inferd.streams.feeds.signal_feeds import SoundFeed, SoundSender
+from inferd.streams.feeds.signals import Sound
 from inferd.streams.feeds.subscriptions import Subscriptions
 from inferd.streams.plan import Plan
 
@@ -25,8 +28,8 @@ _FRAMES_AT_ONCE = max(4, 2 * len(os.sched_getaffinity(0)))  # of one model's cam
 class Sources:
     """Opens feeds, and shares each camera, subscription and process among the streams that use it."""
 
-    def __init__(self, host: Host) -> None:
-        self.subscriptions = Subscriptions(host)
+    def __init__(self, host: Host, store: Checkpoints) -> None:
+        self.subscriptions, self.readings = Subscriptions(host), LastingSubscriptions(host, store)
         self.stills = StillsProcess(host.manifest.limits.max_megapixels, secrets_of(host.manifest))
         self._host = host
         self._cameras: list[tuple[SourceSpec, Camera]] = []
@@ -61,7 +64,7 @@ class Sources:
 
     def sender(self, plan: Plan, counters: Counters) -> Sender:
         if (windowing := plan.windowing) is not None:
-            return SignalSender(signal_of(windowing), counters)
+            return SoundSender(Sound(windowing), counters)
         if plan.takes == "pictures":
             return PictureSender(plan.spec, counters, self.stills, plan.raw)
         return RequestSender(plan.spec, counters, plan.raw)
@@ -73,9 +76,14 @@ class Sources:
                 camera.close()
         self._cameras = [(source, camera) for source, camera in self._cameras if camera.users]
         self.subscriptions.prune()
+        if self._host.workload.models:  # before that, a starting node knows none of its streams
+            self.readings.prune()
+
+    async def settled(self) -> None:
+        await asyncio.gather(self.subscriptions.settled(), self.readings.settled())
 
     async def stop(self) -> None:
         for _, camera in self._cameras:
             camera.close()
         self.stills.close()
-        await self.subscriptions.stop()
+        await asyncio.gather(self.subscriptions.stop(), self.readings.stop())

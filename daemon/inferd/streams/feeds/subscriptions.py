@@ -2,15 +2,22 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Coroutine, Iterable
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any, Generic, TypeVar
 
 from inferd.core.host import Host
+from inferd.manifest.local import MqttSpec, Tls
+from inferd.manifest.streams import SourceSpec
 from inferd.mqtt.connection import Connection, Identity, Message
 from inferd.mqtt.health import report_health
 from inferd.protocol.topics import node_root
+from inferd.util.futures import background
 
 Handler = Callable[[Message], None]
+H = TypeVar("H")
 
 
 def overlap(one: str, other: str) -> bool:
@@ -32,62 +39,128 @@ def sender_of(topic_filter: str, topic: str) -> str | None:
     return "/".join(matched + levels[len(wanted) - 1 :] if wanted[-1] == "#" else matched)
 
 
-class Subscriptions:
-    """One connection serves all filters that do not overlap.
+def broker_of(source: SourceSpec, own: MqttSpec) -> MqttSpec:
+    """The node's own login goes to no other broker."""
+    if source.broker is None:
+        return own
+    tls = Tls(ca_file=source.ca_file) if source.ca_file else None
+    return MqttSpec(url=source.broker, username=source.username, password_file=source.password_file, tls=tls)
+
+
+@dataclass(eq=False)
+class Client(Generic[H]):
+    """One connection, and who hears each of its filters."""
+
+    role: str  # the end of its client id
+    broker: MqttSpec
+    connection: Connection
+    stop_reporting: Callable[[], None]
+    handlers: dict[str, list[H]] = field(default_factory=dict)
+
+
+class Clients(ABC, Generic[H]):
+    """One connection to each broker serves all filters that do not overlap.
 
     A broker may send a message once for each of a client's filters that it matches, and a reading must not count twice.
     """
 
+    role: str
+
     def __init__(self, host: Host) -> None:
         self._host, self._manifest = host, (manifest := host.manifest)
         self._own = f"{node_root(manifest.mqtt.prefix, manifest.node.name)}/streams/"
-        self._connections: list[tuple[Connection, dict[str, list[Handler]]]] = []
+        self._clients: list[Client[H]] = []
+        self._ending: dict[str, asyncio.Task[None]] = {}  # by role
 
-    @property
-    def connections(self) -> list[Connection]:
-        return [connection for connection, _ in self._connections]
+    def add(self, source: SourceSpec, topic_filter: str, handler: H) -> Connection:
+        client = self._client_for(broker_of(source, self._manifest.mqtt), topic_filter)
+        if topic_filter not in client.handlers:
+            client.handlers[topic_filter] = []
+            self._subscribe(client, topic_filter)
+        client.handlers[topic_filter].append(handler)
+        return client.connection
 
-    def add(self, topic_filter: str, handler: Handler) -> Connection:
-        connection, filters = self._connection_for(topic_filter)
-        if topic_filter not in filters:
-            handlers = filters[topic_filter] = []
-            # At QoS 0 a busy node's broker drops what is late, rather than queueing it.
-            passing = partial(self._pass, handlers)
-            connection.subscribe(topic_filter, passing, qos=0, retained=False, optional=True)
-        filters[topic_filter].append(handler)
-        return connection
-
-    def remove(self, topic_filter: str, handler: Handler) -> None:
+    def remove(self, topic_filter: str, handler: H) -> None:
         """The subscription itself lasts until `prune`, in case the stream's successor wants it."""
-        self._connection_for(topic_filter)[1][topic_filter].remove(handler)
+        for client in self._clients:
+            if handler in client.handlers.get(topic_filter, ()):
+                client.handlers[topic_filter].remove(handler)
 
     def prune(self) -> None:
-        for connection, filters in self._connections:
-            for topic_filter in [topic_filter for topic_filter, handlers in filters.items() if not handlers]:
-                del filters[topic_filter]
-                connection.unsubscribe(topic_filter)
+        for client in [*self._clients]:
+            for topic_filter in [topic_filter for topic_filter, handlers in client.handlers.items() if not handlers]:
+                del client.handlers[topic_filter]
+                client.connection.unsubscribe(topic_filter)
+            if not client.handlers:
+                self._clients.remove(client)
+                client.stop_reporting()
+                self._end(client.role, self._leave(client))
+
+    async def settled(self) -> None:
+        """Until each broker has answered. The node's own must, and another may have failed instead."""
+        for client in [*self._clients]:
+            if client.broker is self._manifest.mqtt:
+                await client.connection.wait_ready()
+            await client.connection.wait_settled()
 
     async def stop(self) -> None:
-        await asyncio.gather(*(connection.stop() for connection in self.connections))
+        await asyncio.gather(*(client.connection.stop() for client in self._clients), *self._ending.values())
 
-    def _pass(self, handlers: list[Handler], message: Message) -> None:
+    @abstractmethod
+    def _subscribe(self, client: Client[H], topic_filter: str) -> None: ...
+
+    def _connect(self, broker: MqttSpec, identity: Identity, role: str) -> Connection:
+        return Connection(broker, identity)
+
+    async def _leave(self, client: Client[H]) -> None:
+        await client.connection.stop()
+
+    def _end(self, role: str, leaving: Coroutine[Any, Any, None]) -> None:
+        self._ending[role] = background(leaving, f"leaving {role}")
+        self._ending[role].add_done_callback(lambda _: self._ending.pop(role, None))
+
+    def _is_news(self, message: Message) -> bool:
         """A stored message is old news, an empty one only clears it, and the streams' own would feed back."""
-        if (message.payload or message.skipped_bytes) and not (message.retained or message.topic.startswith(self._own)):
-            for handler in handlers:
-                handler(message)
+        return bool(message.payload or message.skipped_bytes) and not (
+            message.retained or message.topic.startswith(self._own)
+        )
 
-    def _connection_for(self, topic_filter: str) -> tuple[Connection, dict[str, list[Handler]]]:
-        having = (pair for pair in self._connections if topic_filter in pair[1])
-        free = (pair for pair in self._connections if not any(overlap(topic_filter, other) for other in pair[1]))
+    def _client_id(self, role: str) -> str:
+        return f"{self._manifest.mqtt.client_id or self._manifest.node.name}-{role}"
+
+    def _client_for(self, broker: MqttSpec, topic_filter: str, taken: Collection[str] = ()) -> Client[H]:
+        its = [client for client in self._clients if client.broker == broker]
+        having = (client for client in its if topic_filter in client.handlers)
+        free = (client for client in its if not any(overlap(topic_filter, other) for other in self._filters(client)))
         if found := next(itertools.chain(having, free), None):
             return found
-        manifest, suffix = self._manifest, f"-{len(self._connections) + 1}" if self._connections else ""
+        used = {*taken, *self._ending, *(client.role for client in self._clients)}
+        roles = (f"{self.role}-{number}" if number > 1 else self.role for number in itertools.count(1))
+        return self._open(next(role for role in roles if role not in used), broker)
+
+    def _filters(self, client: Client[H]) -> Iterable[str]:
+        return client.handlers
+
+    def _open(self, role: str, broker: MqttSpec) -> Client[H]:
         identity = Identity(
-            client_id=f"{manifest.mqtt.client_id or manifest.node.name}-sources{suffix}",
-            max_payload=int(manifest.limits.max_payload_mb * 2**20),
+            client_id=self._client_id(role), max_payload=int(self._manifest.limits.max_payload_mb * 2**20)
         )
-        connection = Connection(manifest.mqtt, identity)
-        report_health(self._host, connection, f"sources{suffix}")
+        connection = self._connect(broker, identity, role)
+        self._clients.append(client := Client[H](role, broker, connection, report_health(self._host, connection, role)))
         connection.start()
-        self._connections.append((connection, {}))
-        return self._connections[-1]
+        return client
+
+
+class Subscriptions(Clients[Handler]):
+    """For pictures and sound. At QoS 0 a busy node's broker drops what is late, rather than queueing it."""
+
+    role = "sources"
+
+    def _subscribe(self, client: Client[Handler], topic_filter: str) -> None:
+        passing = partial(self._pass, client.handlers[topic_filter])
+        client.connection.subscribe(topic_filter, passing, qos=0, retained=False, optional=True)
+
+    def _pass(self, handlers: list[Handler], message: Message) -> None:
+        if self._is_news(message):
+            for handler in handlers:
+                handler(message)

@@ -1,4 +1,4 @@
-"""Sliding windows over a sender's readings or sound. No I/O and no clock of its own."""
+"""How a stream's keys fill its model's input, and sliding windows over a sender's sound. No I/O and no clock."""
 
 import math
 from collections import deque
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from inferd.core.model_info import ModelInfo
 from inferd.core.signals import SignalInput
 from inferd.errors import SetupError
-from inferd.manifest.streams import StreamSpec
+from inferd.manifest.streams import StreamSpec, field_specs
 from inferd.util.buffers import Payload
 
 PATIENCE_S = 1.0  # a window that has waited this long gives way to a newer one
@@ -23,7 +23,7 @@ class Windowing:
     length: int  # readings, or samples at `model_rate_hz`
     hop: int  # likewise
     fields: tuple[str, ...] = ()  # none for sound
-    packed: str | None = None
+    takes_rows: bool = False  # a window is one reading, which goes to the model as it is
     transposed: bool = False  # the model takes each field's run whole, one after another
     rate_hz: int = 0  # of bare PCM, or of readings; 0 if that is unknown
     model_rate_hz: int = 0  # to which the worker brings sound
@@ -54,7 +54,7 @@ def windowing_for(spec: StreamSpec, info: ModelInfo, on_mqtt: bool = True) -> Wi
 
 
 def _for_signal(spec: StreamSpec, info: ModelInfo, signal: SignalInput) -> Windowing:
-    fields, model = spec.fields or (), f"model {spec.model}"
+    fields, model = _paths(spec), f"model {spec.model}"
     rate_hz = spec.sample_rate_hz or info.sample_rate_hz or 0
     if (len(fields) or 1) != signal.axes:
         raise SetupError(f"{model} has features for {signal.axes} axes. Name as many `fields`, or set `features.axes`.")
@@ -73,7 +73,6 @@ def _for_signal(spec: StreamSpec, info: ModelInfo, signal: SignalInput) -> Windo
         length=length,
         hop=hop,
         fields=fields,
-        packed=spec.packed,
         rate_hz=rate_hz,
         model_rate_hz=model_rate_hz,
         lead=signal.lead,
@@ -81,7 +80,28 @@ def _for_signal(spec: StreamSpec, info: ModelInfo, signal: SignalInput) -> Windo
     )
 
 
+def _paths(spec: StreamSpec) -> tuple[str, ...]:
+    return tuple(field.path or name for name, field in field_specs(spec))
+
+
+def _for_inputs(spec: StreamSpec, info: ModelInfo) -> Windowing:
+    """Several inputs share one reading's fields in order, or each takes one field's run."""
+    sizes, fields = [abs(math.prod(tensor.shape)) for tensor in info.inputs], _paths(spec)
+    is_run = len(set(sizes)) == 1 and len(sizes) == len(fields) and all(t.dtype != "string" for t in info.inputs)
+    length = 1 if sum(sizes) == len(fields) else sizes[0] if is_run else 0
+    if not length or spec.window not in (None, length):
+        takes = ", ".join(f"`{tensor.name}` {list(tensor.shape)}" for tensor in info.inputs)
+        raise SetupError(
+            f"model {spec.model} takes {takes}, which {len(fields)} fields do not fill. Give one for each value, and "
+            "no `window`. Name any inputs that carry state in the model's `state`."
+        )
+    rate_hz = spec.sample_rate_hz or 0
+    return Windowing(length=length, hop=spec.hop or length, fields=fields, takes_rows=length == 1, rate_hz=rate_hz)
+
+
 def _for_tensor(spec: StreamSpec, info: ModelInfo) -> Windowing:
+    if len(info.inputs) > 1 and spec.fields:
+        return _for_inputs(spec, info)
     if len(info.inputs) != 1:
         raise SetupError(
             f"a window fills one input, but model {spec.model} has {len(info.inputs)}. "
@@ -96,12 +116,14 @@ def _for_tensor(spec: StreamSpec, info: ModelInfo) -> Windowing:
     if (length * width % size if stretches else length * width != size) or not length:
         given = f"a window of {length or 1} with {width} {'field' if width == 1 else 'fields'}"
         raise SetupError(f"{takes}, which {given} does not fill. Change `fields` or `window`.")
+    if tensor.dtype == "string" and length > 1:
+        raise SetupError(f"{takes} as text, of which a window has one reading. Name {size} `fields`.")
     axes = [axis for axis in tensor.shape[len(tensor.shape) > 2 :] if axis != 1]
     return Windowing(
         length=length,
         hop=spec.hop or length,
-        fields=spec.fields or (),
-        packed=spec.packed,
+        fields=_paths(spec),
+        takes_rows=bool(spec.fields) and length == 1,
         transposed=len(axes) == 2 and axes[0] == width != axes[1],
         rate_hz=spec.sample_rate_hz or 0,
         model_rate_hz=0 if spec.fields else spec.sample_rate_hz or 0,

@@ -1,0 +1,95 @@
+"""What every entry of `streams` has on a node, whatever it watches."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from inferd.core.stream_view import Counters, Still
+from inferd.manifest.streams import source_kind
+from inferd.mqtt.connection import Connection
+from inferd.streams.events import Origin
+from inferd.streams.plan import Plan
+from inferd.streams.services import Services
+
+
+def shown(source: str) -> str:
+    """A URL keeps only its host and port: cameras also take passwords in the path and the query."""
+    if source_kind(source) != "url":
+        return source
+    parts = urlsplit(source)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
+def refused_subscription(connection: Connection, topic_filter: str) -> str | None:
+    if connection.granted(topic_filter) is not False:
+        return None
+    return f"the broker refused a subscription to {topic_filter}. Check its ACL."
+
+
+class BaseStream(ABC):
+    """A `StreamView`."""
+
+    def __init__(self, name: str, plan: Plan, services: Services, before: "BaseStream | None") -> None:
+        self.plan, self.spec = plan, plan.spec
+        self._idle = ("off", None) if plan.off else plan.obstacle
+        self.health, self.problem = self._idle or ("starting", None)
+        self.degrades = self.health == "failed"
+        self._services, self._origin = services, Origin(name, shown(self.spec.source))
+        self._counters: Counters = before.counters + Counters() if before else Counters()
+
+    @property
+    def runnable(self) -> bool:
+        return self.plan.obstacle is None
+
+    @property
+    def notice(self) -> str | None:
+        return self.plan.notice
+
+    @property
+    def counters(self) -> Counters:
+        return self._counters
+
+    def recent_events(self) -> Sequence[Mapping[str, Any]]:
+        return [*map(msgspec.to_builtins, self._services.recent.get(self._origin.stream, ()))]
+
+    def labels(self) -> Sequence[str]:
+        return self.plan.labels
+
+    def info(self) -> dict[str, Any]:
+        source = self._origin.source
+        return {"source": source, "model": self.spec.model, "health": self.health, "problem": self.problem}
+
+    def metrics(self) -> dict[str, Any]:
+        return asdict(self.counters)
+
+    async def still(self, sender: str | None = None) -> Still | None:
+        return None
+
+    async def frame(self, sender: str | None = None) -> bytes | None:
+        return None
+
+    def look_again(self) -> None:  # noqa: B027
+        """A new model may see a still scene differently."""
+
+    @abstractmethod
+    def counters_of(self, sender: str | None) -> Counters: ...
+
+    @abstractmethod
+    def states(self) -> Mapping[str | None, Mapping[str, Any]]: ...
+
+    @abstractmethod
+    def latest(self, sender: str | None = None) -> Mapping[str, Any] | None: ...
+
+    @abstractmethod
+    def tell_state(self) -> None:
+        """A store has been read that could not be at first."""
+
+    @abstractmethod
+    def tick(self, now: float) -> None: ...
+
+    @abstractmethod
+    def close(self, health: str = "ended") -> None: ...
