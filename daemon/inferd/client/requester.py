@@ -24,7 +24,8 @@ from inferd.errors import InferenceError, Status, bad_request, excerpt, too_larg
 from inferd.files.pictures import picture_format
 from inferd.manifest.local import MqttSpec
 from inferd.manifest.values import NAME
-from inferd.mqtt.connection import Connection, Delivery, Identity, Message, end_session
+from inferd.mqtt.connection import Connection, Delivery, Identity, Message
+from inferd.mqtt.sessions import end_session
 from inferd.mqtt.survey import KnownNode, Survey
 from inferd.protocol.topics import client_status, node_root, pool_root
 from inferd.protocol.values import encode_request, read_reply, to_python

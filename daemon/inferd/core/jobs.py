@@ -16,6 +16,7 @@ from inferd.util.buffers import Payload
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom as fractions of the upright picture
 MOST_JOINED = 16  # jobs that a CPU worker has at once, and so may run as one batch
+_from_json, _from_msgpack = msgspec.json.Decoder(dict[str, Any]).decode, msgspec.msgpack.Decoder(dict[str, Any]).decode
 
 
 class Form(IntEnum):
@@ -103,8 +104,7 @@ class Outcome(Struct, gc=False):
     def result(self) -> dict[str, Any]:
         if not self.body:
             return {}
-        decode = msgspec.msgpack.decode if self.packed else msgspec.json.decode
-        return decode(self.body, type=dict[str, Any])
+        return _from_msgpack(self.body) if self.packed else _from_json(self.body)
 
 
 Done = Callable[[Outcome], None]

@@ -177,11 +177,12 @@ def _from_maps(tensor: Tensor, zip_map: OnnxNode) -> Tensor:
 
 def _class_names(graph: OnnxGraph) -> tuple[int | str, ...]:
     """Of a fitted classifier that gives no maps. One that is spelt out in plain operators has them as a constant."""
-    if (listed := graph.constant("classes")) is not None:
-        if texts := listed.texts(6):
-            return tuple(texts)
-        return tuple(listed.integers(5) or listed.integers(7))
-    return next((_classes_of(node) for node in reversed(graph.nodes) if node.operator in _CLASSIFIERS), ())
+    for node in reversed(graph.nodes):
+        if node.operator in _CLASSIFIERS:
+            return _classes_of(node)
+        if node.operator == "ArrayFeatureExtractor" and (listed := graph.constant(node.inputs[0])):
+            return (*listed.texts(6), *listed.integers(5), *listed.integers(7))
+    return ()
 
 
 def _classes_of(node: OnnxNode) -> tuple[int | str, ...]:

@@ -25,7 +25,7 @@ from inferd.util.backoff import Backoff
 from inferd.util.buffers import Payload
 from inferd.util.futures import background, called_back, is_set_within, resolve
 
-__all__ = ["Connection", "Delivery", "Identity", "Message", "end_session"]
+__all__ = ["Connection", "Delivery", "Identity", "Message"]
 log = logging.getLogger(__name__)
 Handler = Callable[[Message], None]
 _MOST_UNSENT_BYTES = 32 << 20  # past this, QoS 0 is dropped
@@ -163,6 +163,10 @@ class Connection:
         if link := self._disconnect():
             self._redialling = True
             asyncio.get_running_loop().call_later(0.5, link.close)
+
+    def rest(self, seconds: float) -> None:
+        if self._link is not None:
+            self._link.rest(seconds)
 
     def subscribe(
         self,
@@ -429,13 +433,3 @@ class Connection:
         self._link = None
         link.close()
         self._publisher.detach()
-
-
-async def end_session(spec: MqttSpec, client_id: str, timeout_s: float = 2.0) -> None:
-    """Make the broker forget a persistent client that has left. On MQTT 3.1.1 only a clean connection does that."""
-    connection = Connection(spec, Identity(client_id=client_id))
-    connection.start()
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(timeout_s):
-            await connection.wait_settled()
-    await connection.stop()

@@ -207,6 +207,16 @@ class Link:
             self.ping()
         return max(min(silent_at, self._pinged_at + self.keepalive_s / 2) - now, 0.001)
 
+    def rest(self, seconds: float) -> None:
+        """Read nothing for a while, so that what comes meanwhile costs one wake-up."""
+
+        def resume() -> None:
+            if self._attached:
+                self._loop.add_reader(self._client.stream.fileno(), self._read)
+
+        if self._attached and self._loop.remove_reader(self._client.stream.fileno()):
+            self._loop.call_later(seconds, resume)
+
     def disconnect(self) -> None:
         """Ask the broker to close, which cancels the will. Closing first could discard what it has yet to read."""
         self._client.disconnect()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from inferd._tracking import overlaps
@@ -60,17 +61,24 @@ class Filters:
             return [(Sighting(ANOMALY, result["score"]), {})] if result.get("anomalous") else []
         seen = []
         for item in found:
-            label, score, box, then = label_of(item), item["score"], item.get("box"), item.get("then")
-            threshold = self._entering(self.thresholds.get(label, self.threshold))
-            faint = score < threshold and score < held_from(threshold)
-            if not faint or (box and score >= threshold * FAINT):
-                then = None if then is None or "error" in then else then
-                seen.append((Sighting(label, score, box and tuple(box), score >= threshold, then, faint), item))
+            label, score, box = label_of(item), item["score"], item.get("box")
+            threshold, held = self._limits.get(label) or self._limits[None]
+            if score >= held or (box and score >= threshold * FAINT):
+                then = None if (then := item.get("then")) is None or "error" in then else then
+                seen.append((Sighting(label, score, box and tuple(box), score >= threshold, then, score < held), item))
+        if len(seen) < 2:
+            return seen
         # Two classes may share a label, and without boxes they are one thing.
         return seen if self.task == "detect" else [*{pair[0].label: pair for pair in reversed(seen)}.values()][::-1]
 
     def is_ignored(self, point: tuple[float, float]) -> bool:
         return any(contains(polygon, point) for polygon in self.ignore)
+
+    @cached_property
+    def _limits(self) -> dict[str | None, tuple[float, float]]:
+        """The scores that enter and that stay: by label, and under None for any other."""
+        by_label = ((label, self._entering(one)) for label, one in (*self.thresholds.items(), (None, self.threshold)))
+        return {label: (threshold, held_from(threshold)) for label, threshold in by_label}
 
     def _entering(self, threshold: float) -> float:
         return CLASS_THRESHOLD if self.task == "classify" and not threshold else threshold

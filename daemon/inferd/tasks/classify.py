@@ -138,8 +138,8 @@ class Classify(PictureTask):
             raise model_error(f"the model's verdict, {excerpt(verdict)}, is none of its classes; use `task: tensors`")
         are_shares = len(scores) == self._count and min(scores) >= 0 and abs(sum(scores) - 1) < _SLACK
         if are_shares and (scores[chosen] == max(scores) or "SVMClassifier" in self.model.file.operator_names):
-            return np.array(scores, np.float32)
-        return np.eye(1, self._count, chosen, np.float32)[0]
+            return outputs[1].astype(np.float32, copy=False)
+        return np.array([at == chosen for at in range(self._count)], np.float32)
 
     def _either(self, scores: Array) -> Array:
         """One score for two classes is the second's, as Keras and PyTorch train it."""

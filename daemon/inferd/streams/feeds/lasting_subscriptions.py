@@ -13,7 +13,8 @@ import msgspec
 
 from inferd.core.host import Host
 from inferd.manifest.local import MqttSpec
-from inferd.mqtt.connection import Connection, Identity, Message, end_session
+from inferd.mqtt.connection import Connection, Identity, Message
+from inferd.mqtt.sessions import end_session
 from inferd.protocol.topics import matches
 from inferd.streams.checkpoints import Checkpoints
 from inferd.streams.feeds.subscriptions import Client, Clients, overlap
@@ -21,8 +22,8 @@ from inferd.streams.feeds.subscriptions import Client, Clients, overlap
 Handler = Callable[[Sequence[tuple[str, Message]]], None]  # hears messages in order, each with the filter it matched
 
 _SESSION = "session"  # a kind of checkpoint
-_GATHER_S = 0.02
-_MOST_UNACKNOWLEDGED = 16  # brokers stop at as few as 20
+_LEAST_REST_S, _MOST_REST_S = 0.008, 0.1
+_SMALLEST_WINDOW, _PLENTY = 10, 500  # messages at a time
 
 
 class _Session(msgspec.Struct, array_like=True):
@@ -39,8 +40,7 @@ class LastingSubscriptions(Clients[Handler]):
         self._store, self._loop = store, asyncio.get_running_loop()
         self._unwanted: dict[str, set[str]] = {}  # by role: filters that the broker may still have
         self._gathered: list[tuple[Client[Handler], Message]] = []
-        self._unacknowledged, self._passed_at, self._is_taking = 0, 0.0, True
-        self._timer: asyncio.Handle | None = None
+        self._is_taking, self._rest_s, self._last_count = True, _LEAST_REST_S, 0
 
     def stop_taking(self) -> None:
         """Whatever comes from now on stays with the broker."""
@@ -118,20 +118,28 @@ class LastingSubscriptions(Clients[Handler]):
         await end_session(client.broker, client.connection.client_id)
 
     def _gather(self, role: str, message: Message) -> None:
-        """A lone message waits for nothing. Those of a busy source share a write."""
-        if not self._is_taking or (client := next((one for one in self._clients if one.role == role), None)) is None:
-            return
-        self._gathered.append((client, message))
-        self._unacknowledged += message.qos > 0
-        if self._timer is None or (message.qos and self._unacknowledged == _MOST_UNACKNOWLEDGED):
-            wait_s = 0.0 if self._timer else self._passed_at + _GATHER_S - self._loop.time()
-            if self._timer is not None:
-                self._timer.cancel()
-            self._timer = self._loop.call_later(wait_s, self._pass) if wait_s > 0 else self._loop.call_soon(self._pass)
+        if self._is_taking and (client := next((one for one in self._clients if one.role == role), None)):
+            if not self._gathered:
+                self._loop.call_soon(self._pass)
+            self._gathered.append((client, message))
+
+    def _rest(self, gathered: Sequence[tuple[Client[Handler], Message]]) -> None:
+        """A rest grows for as long as it brings several messages, so that they share a wake-up, a write and a job.
+
+        It must not hold up a broker that waits for acknowledgements, which then sends as many each time.
+        """
+        count, unacknowledged = len(gathered), sum(message.qos > 0 for _, message in gathered)
+        is_held_up, self._last_count = unacknowledged == self._last_count >= _SMALLEST_WINDOW, unacknowledged
+        if is_held_up or count >= _PLENTY or any(message.waited for _, message in gathered[-1:]):
+            self._rest_s /= 4
+        else:
+            self._rest_s = min(max(2 * self._rest_s * (count > 1), _LEAST_REST_S), _MOST_REST_S)
+        for client in {client for client, _ in gathered} if self._rest_s >= _LEAST_REST_S else ():
+            client.connection.rest(self._rest_s)
 
     def _pass(self) -> None:
-        gathered, self._gathered, self._timer = self._gathered, [], None
-        self._unacknowledged, self._passed_at = 0, self._loop.time()
+        gathered, self._gathered = self._gathered, []
+        self._rest(gathered)
         by_handler: dict[Handler, list[tuple[str, Message]]] = {}
         for client, message in gathered:
             for topic_filter, handlers in client.handlers.items() if self._is_news(message) else ():

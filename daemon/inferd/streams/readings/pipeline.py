@@ -7,7 +7,7 @@ kill those messages are either read again from where their senders stood, or not
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import cast
+from typing import Any, cast
 
 import msgspec
 
@@ -56,6 +56,7 @@ class ReadingPipeline:
         self._stream, self._plan, self._services, self._counters = origin.stream, plan, services, counters
         self._events: list[tuple[Sensor, Event]] = []
         self._ending: dict[Sensor, None] = {}  # those with an alarm that may be over by now
+        self._last_results: dict[Sensor, dict[str, Any]] = {}
         self._answered = 0
 
     @property
@@ -154,7 +155,7 @@ class ReadingPipeline:
         self.senders.latest.replace(sample, result)
         for subscriber in sensor.subscribers.values():
             subscriber.on_result(result, analysis)
-        sensor.latest = msgspec.json.encode(result)
+        self._last_results[sensor] = result
 
     def _note(self, sensor: Sensor, changes: Iterable[Change], at: float) -> None:
         for change in changes:
@@ -165,6 +166,9 @@ class ReadingPipeline:
     def _commit(self, changes: Changes, now: float) -> None:
         store, counters, key = self._services.checkpoints, self._counters, (self._stream, UNTOLD, "")
         events, self._events = self._events, []
+        while self._last_results:
+            sensor, result = self._last_results.popitem()
+            sensor.latest = msgspec.json.encode(result)
         eventful = {sensor: None for sensor, _ in events}
         touched, is_urgent = self.intake.settle(changes)
         self.senders.note(touched | eventful, changes)

@@ -36,6 +36,10 @@ class ReadingQueue:
         return bool(self._keys)
 
     @property
+    def is_long(self) -> bool:
+        return self.size > _MOST_TAKEN_BYTES
+
+    @property
     def next_at(self) -> float:
         return int(self._keys[0], 16) / 1e9
 

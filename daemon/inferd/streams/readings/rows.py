@@ -64,8 +64,8 @@ class RowReader:
     def checked(self, parsed: Parsed, cells: Sequence[Any], partial: bool = False) -> Row | None:
         row: list[Value] = []
         for field, cell in zip(self.fields, cells, strict=True):
-            if type(cell) is float and -LARGEST <= cell <= LARGEST and not field.is_text:
-                row.append(cell)
+            if type(cell) in (float, int) and -LARGEST <= cell <= LARGEST and not field.is_text:
+                row.append(float(cell))
             elif cell is ABSENT:
                 if not partial:
                     parsed.leave_out(lacks(field))

@@ -30,7 +30,8 @@ from inferd.util.futures import background, is_set_within
 log = logging.getLogger(__name__)
 
 SCENE = "scene"  # a kind of checkpoint
-_GATHER_S = 0.02  # from one step to the next, so that a busy stream's readings share their jobs
+_GATHER_S = 0.002  # from one step to the next for each message, so that a busy stream's readings share their jobs
+_MOST_GATHER_S = 0.02
 _SWEEP_S = 0.5
 _REJOIN_S = 3.0  # after a start or an outage, for which readings wait for a connection to send results on
 _LOSS_S = 60.0  # for which a loss keeps the node degraded
@@ -109,7 +110,7 @@ class ReadingStream(BaseStream):
 
     def tick(self, now: float) -> None:
         self._listening_since = min(self._listening_since, now) if self._is_connected() else math.inf
-        if now - self._swept_at >= _SWEEP_S * min(len(self._senders) / 500, 1):
+        if now - self._swept_at >= _SWEEP_S * min(len(self._senders) / 50, 1):
             self._swept_at = now
             self._sweep(now - self._listening_since, time.time())
 
@@ -168,9 +169,8 @@ class ReadingStream(BaseStream):
                 self._store.change(changes)
                 await asyncio.sleep(1)
             self._reading_at = math.inf
-            await asyncio.sleep(
-                0 if self._queue.size > MOST_MESSAGE_BYTES >> 2 else began + _GATHER_S - time.monotonic()
-            )
+            gather_s = min(_GATHER_S * sum(len(delivery.messages) for delivery in deliveries), _MOST_GATHER_S)
+            await asyncio.sleep(0 if self._queue.is_long else began + gather_s - time.monotonic())
 
     def _sweep(self, listened_s: float, now: float) -> None:
         """Time in which the node could not have heard a sender, or has yet to read it, does not count against it."""
