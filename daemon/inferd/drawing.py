@@ -11,6 +11,8 @@ from typing import Any
 
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 
+from inferd.protocol.replies import answer_in
+
 Colour = tuple[int, int, int]
 _LEAST_QUALITY, _SMALLEST_SIDE = 70, 32
 _SHADES = ((0.62, 1.0), (1.0, 0.78), (0.3, 1.0))  # saturation and value
@@ -59,8 +61,15 @@ def annotate(
         box = sheet.rectangle(detection["box"])
         sheet.tag(_caption(detection), box[:2], _colour_of(detection))
     for name, polygon in (zones or {}).items():
-        sheet.tag(name, min((sheet.point(*corner) for corner in polygon), key=sum), _ZONE)
+        answer = result.get("answers", {}).get(name)
+        sheet.tag(
+            name if answer is None else f"{name}: {_shown(answer)}",
+            min((sheet.point(*corner) for corner in polygon), key=sum),
+            _ZONE,
+        )
     rows = [(item, item["score"]) for item in result.get("classes", ())]
+    if ("text" in result or "values" in result) and (said := answer_in(result)):
+        rows.append(({"label": _shown(said[0]), "class": 0}, result.get("score")))
     sheet.legend(rows + [(segment, segment["fraction"]) for segment in segments])
     return sheet.image
 
@@ -118,9 +127,18 @@ def _name(item: Item) -> str:
 def _caption(detection: Item) -> str:
     track = f" #{detection['track']}" if detection.get("track") else ""
     caption = f"{_name(detection)}{track} {_percent(detection['score'])}"
+    if "answer" in detection:
+        return f"{caption} > {_shown(detection['answer'])}"
     then = detection.get("then") or {}
-    answers = then.get("classes") or then.get("detections")
-    return f"{caption} > {_caption(answers[0])}" if answers else caption
+    if answers := then.get("classes") or then.get("detections"):
+        return f"{caption} > {_caption(answers[0])}"
+    return f"{caption} > {_shown(said[0])}" if (said := answer_in(then)) else caption
+
+
+def _shown(answer: str | float | Sequence[float]) -> str:
+    if isinstance(answer, str):
+        return _name({"label": answer})
+    return ", ".join(f"{one:.4g}" for one in (answer if isinstance(answer, Sequence) else [answer]))
 
 
 def _percent(score: float | None) -> str:
@@ -228,7 +246,7 @@ class _Sheet:
             bar = middle + self._size * 0.8
             self._draw.line((left, bar, right, bar), (*_WHITE, 50), self._line)
             filled = width * min(1, max(0, share or 0))
-            self._draw.line((left, bar, left + filled, bar), _colour(item["class"]), self._line)
+            self._draw.line((left, bar, left + filled, bar), _colour(item["class"] or 0), self._line)
 
 
 def _overlap(one: Rectangle, other: Rectangle) -> bool:

@@ -16,6 +16,9 @@ SCHEMA = json_schema()
 def leaves(schema, way=""):
     """Each key beneath `schema` as the reference spells it, with its own schema."""
     inner = schema["anyOf"][0] if "anyOf" in schema else schema
+    for mapping in (one for one in schema.get("anyOf", ()) if "anyOf" in (one.get("additionalProperties") or {})):
+        for entry in (one for one in mapping["additionalProperties"]["anyOf"] if "$ref" in one):
+            return {way.lstrip("."): schema} | leaves(entry, f"{way}.NAME")
     entry = inner.get("additionalProperties") or inner.get("items") or {}
     if "$ref" in entry:
         return leaves(entry, way and way + ("[]" if "items" in inner else ".NAME"))

@@ -3,8 +3,9 @@
 import contextlib
 import sys
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,6 +17,9 @@ from inferd.manifest.document import Manifest, with_keys
 from inferd.manifest.files import named_files
 from inferd.manifest.models import ModelSpec
 from inferd.manifest.values import as_name
+from inferd.protocol.chain import members
+from inferd.protocol.replies import UNKNOWN
+from inferd.util.boxes import area
 from inferd.util.durable import write_durably
 from inferd.util.progress import progress_bar
 
@@ -25,15 +29,19 @@ if TYPE_CHECKING:
 
 _CONFUSED = 0.2  # of a class's files taken for one other class
 _FEW_FILES = 5
+_RIVAL = 0.5  # of the largest box's area
 
 
 @click.command()
 @model_options
 @click.argument("dataset", type=click.Path(exists=True, path_type=Path))
 @click.option("--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The .tflite to write.")
+@click.option("--closed", is_flag=True, help="Always answer with one of the classes, and never `unknown`.")
 @json_option
-def command(manifest: Manifest, name: str, dataset: Path, out: Path, as_json: bool) -> None:
+def command(manifest: Manifest, name: str, dataset: Path, out: Path, closed: bool, as_json: bool) -> None:
     """Teach an embedding model new classes, from a folder of pictures for each.
+
+    MODEL may also be a detector whose `then` ends in that model, which then sees each picture's largest find.
 
     Writes a head with the folders' names as its labels, and prints the manifest entries that serve it. Exits 1, after
     writing the head, if any file had to be left out.
@@ -42,22 +50,26 @@ def command(manifest: Manifest, name: str, dataset: Path, out: Path, as_json: bo
 
     from inferd.evaluation.class_layouts import read_class_folders
     from inferd.evaluation.evaluating import left_out
-    from inferd.evaluation.head import head_file, teach
+    from inferd.evaluation.head import head_file, reach_of, teach
 
+    first, name = name, _last_of(manifest, name)
     head_name = manifest.models[name].head or as_name(click.format_filename(out.stem), "head")
     head_name += "-head" * (head_name == as_name(name, "model"))
     manifest = _embedder(manifest, name, out)
     files = read_class_folders(dataset, ("train",))
-    samples, embeddings = _embedded(manifest, name, files)
+    if not closed and UNKNOWN in map(str.casefold, files.names()):
+        raise SetupError(f"`{UNKNOWN}` is a head's own answer for a stranger. Rename that folder, or add `--closed`.")
+    samples, embeddings = _embedded(manifest, first, files)
     counts, faults = Counter(sample.name for sample in samples), left_out(files.unreadable)
     if lacking := [label for label in files.names() if counts[label] < 2]:
         cause = f"each class needs two different usable files, and these have fewer: {', '.join(lacking)}. Add some."
         raise SetupError("\n".join(map(printable, [cause, *faults])))
-    if len(labels := list(counts)) < 2:
-        raise SetupError(f"{dataset} has only one class. Add a folder for another, such as `nothing/`.")
+    if len(labels := list(counts)) < 2 and closed:
+        raise SetupError(f"{dataset} has only one class. Add a folder for another, or leave out `--closed`.")
     classes = np.array([labels.index(sample.name) for sample in samples])
     head, held_out = teach(embeddings, classes)
-    write_durably(out, head_file(head, labels), 0o644)
+    reach, refused = reach_of(embeddings, classes)
+    write_durably(out, head_file(head, labels, None if closed else reach), 0o644)
 
     taken = Counter((sample.name, labels[guess]) for sample, guess in zip(samples, held_out.argmax(1), strict=True))
     accuracy = sum(taken[label, label] for label in labels) / len(samples)
@@ -69,10 +81,12 @@ def command(manifest: Manifest, name: str, dataset: Path, out: Path, as_json: bo
     if as_json:
         by_class = {label: {"score": round(taken[label, label] / n, 6), "count": n} for label, n in counts.items()}
         summary = {"metric": "top1", "score": round(accuracy, 6), "count": len(samples), "classes": by_class}
+        summary |= {} if closed else {"refused": round(float(refused.mean()), 6)}
         print_json(summary | {"models": entries, "warnings": warnings, "problems": list(map(printable, faults))})
     else:
         click.echo(printable(f"Wrote {out}: {len(labels)} classes from {len(samples)} files."))
-        click.echo(f"Cross-validated accuracy: {accuracy:.3f}\n")
+        click.echo(f"Cross-validated accuracy: {accuracy:.3f}")
+        click.echo("" if closed else f"Held-out files that it would refuse as `{UNKNOWN}`: {refused.mean():.1%}\n")
         rows = sorted((f"{taken[label, label] / count:.3f}", count, label) for label, count in counts.items())
         print_table(("right", "files", "class"), rows)
         click.echo()
@@ -81,6 +95,27 @@ def command(manifest: Manifest, name: str, dataset: Path, out: Path, as_json: bo
         click.echo(printable(line), err=True)
     if faults:
         sys.exit(1)
+
+
+def _last_of(manifest: Manifest, name: str) -> str:
+    """The model that a chain ends in. Where it branches, the one that has a `head` or is said to embed."""
+    models = members(manifest.models, name)
+    heads = {spec.head for spec in models.values()}
+    ends = [each for each, spec in models.items() if not spec.then and each not in heads]
+    ends = [each for each in ends if models[each].head or models[each].task == "embed"] or ends
+    if len(ends) > 1:
+        raise SetupError(f"the chain of {name} ends in {' and '.join(ends)}. Teach with one that has a single end.")
+    return ends[0]
+
+
+def _vectors(result: Mapping[str, Any]) -> list[tuple[float, list[float]]]:
+    """Each embedding in a chain's result, with the area of its box, the largest first."""
+    if "embedding" in result:
+        return [(1.0, result["embedding"])]
+    found = [
+        (area(one["box"]), its[0][1]) for one in result.get("detections", ()) if (its := _vectors(one.get("then", {})))
+    ]
+    return sorted(found, key=lambda pair: -pair[0])
 
 
 def _embedder(manifest: Manifest, name: str, out: Path) -> Manifest:
@@ -124,7 +159,12 @@ def _embedded(manifest: Manifest, name: str, files: "Dataset") -> tuple[list["Ex
             advance()
             if result is None:
                 continue
-            embedding = np.array(result["embedding"], np.float32)
+            found = _vectors(result)
+            if not found or (found[1:] and found[1][0] > _RIVAL * found[0][0]):
+                cause = "several things of a size" if found else "nothing to embed"
+                files.unreadable[path] = f"{name} finds {cause} in it. Use a picture that shows one clearly."
+                continue
+            embedding = np.array(found[0][1], np.float32)
             if not np.isfinite(embedding).all():
                 files.unreadable[path] = "its embedding is not finite."
             elif (same := first.setdefault(embedding.tobytes(), sample)).name != sample.name:

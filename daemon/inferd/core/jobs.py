@@ -6,7 +6,7 @@ Each model of its chain runs as a `Job`, which is all that the scheduler knows.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
@@ -55,6 +55,13 @@ class Frame(Struct, frozen=True, kw_only=True):
     bt709: bool = False
 
 
+class Outline(Struct, frozen=True, array_like=True):
+    """What a crop is straightened by, in fractions of the picture."""
+
+    kind: Literal["corners", "points", "polygon"]  # corners go clockwise from the top left; points are keypoints
+    points: tuple[tuple[float, float], ...]
+
+
 class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Overrides of a model's settings. None leaves a setting as the manifest has it."""
 
@@ -66,6 +73,7 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     crop: Box | None = None  # look at this part of the picture alone
     regions: tuple[Box, ...] = ()  # a detector runs on each of these parts of `crop`, and gives one result
     crops: tuple[Box, ...] = ()  # any model runs on each of these, and gives `parts`: a `Summary` and a result for each
+    outlines: tuple[Outline | None, ...] = ()  # one for each of `crops`, or one for `crop`
 
     @property
     def parts(self) -> tuple[Box, ...]:
@@ -120,10 +128,10 @@ class Pin:
 
 
 class Cascade(NamedTuple):
-    """A stream's `then`: a further model for the boxes of some labels."""
+    """How a stream goes on from its first model's boxes."""
 
-    models: Mapping[str, str]  # by label
-    choose: Callable[[Outcome], Sequence[dict[str, Any]]]  # the detections that count. Those of `models` gain `then`
+    models: Mapping[str, str]  # by the label that it reports, in place of the model's own `then`
+    choose: Callable[[Outcome], Sequence[dict[str, Any]]]  # the detections that are to gain `then`
 
 
 class Inference(Struct, gc=False):

@@ -44,6 +44,7 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     sample_rate_hz: int | None = None
     signal: SignalInput | None = None  # if it takes sound or readings in windows
     stateful: bool = False
+    exclusive: bool = False  # as `Task` has it
     labels: tuple[str | None, ...] = ()  # by class
     threshold: float | None = None  # the one in force when a request gives none
     advice: dict[str, str] = {}  # keys that would improve the model's entry, known once it has loaded

@@ -3,10 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from inferd.core.feature import Feature
 from inferd.manifest.streams import StreamSpec
+
+Answering = Literal["tracks", "places"] | None  # what has answers: each track, or zones or the whole picture
 
 
 @dataclass(slots=True)
@@ -49,6 +51,9 @@ class StreamView(Protocol):
     @property
     def runnable(self) -> bool:
         """False if it lacks its source or does not fit its model, as against a source that is merely down."""
+
+    @property
+    def answering(self) -> Answering: ...
 
     @property
     def counters(self) -> Counters: ...

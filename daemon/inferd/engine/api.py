@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from inferd.core.bundles import Bundle
@@ -17,7 +18,7 @@ from inferd.errors import InferenceError, bad_request, model_error
 from inferd.files.bundles import close_bundle, open_bundle
 from inferd.inputs.tensors import DTYPES
 from inferd.manifest.loader import default_state_dir
-from inferd.manifest.models import MODEL_KEYS, ModelSpec
+from inferd.manifest.models import EVERY_BOX, MODEL_KEYS, ModelSpec
 from inferd.protocol.chain import Chain
 from inferd.protocol.frames import is_frame, is_image
 from inferd.protocol.requests import Held, Request, read_request
@@ -37,12 +38,16 @@ _unpack = msgspec.msgpack.Decoder().decode
 class Model:
     """What `inferd.load` gives. Threads may share it, and take turns."""
 
-    def __init__(self, bundle: Bundle, head: "Model | None" = None) -> None:
-        self._head = head
+    def __init__(self, bundle: Bundle, head: "Model | None" = None, then: "Mapping[str, Model] | None" = None) -> None:
+        then = then or {}
+        self._later: list[Model] = [each for one in (head, *then.values()) if one for each in (one, *one._later)]
         self._close_files = weakref.finalize(self, close_bundle, bundle)
         try:
             self._model = LocalModel(bundle, state_dir=default_state_dir(), binary=True)
-            self._chain = LocalChain(Chain(bundle.name, self._model, Chain(_HEAD, head._model) if head else None))
+            later = {label.casefold(): replace(one._links, name=str(id(one))) for label, one in then.items()}
+            its_head = Chain(_HEAD, head._model) if head else None
+            self._links: Chain[LocalModel] = Chain(bundle.name, self._model, its_head, later)
+            self._chain = LocalChain(self._links)
             if head and self._model.info.task not in ("embed", "embedding_table"):
                 raise model_error(f"`head` takes an embedding, and this model's task is {self._model.info.task}.")
             self._chain.verify()
@@ -56,10 +61,10 @@ class Model:
         `data` is a frame, a file's bytes or `Path`, an array or nested list for the only input, or a dict of inputs.
         `options` are request keys, such as `threshold` or `outputs`. Raises `InferenceError`.
         """
-        if not self._close_files.alive or (self._head and not self._head._close_files.alive):
+        if not self._close_files.alive or (self._later and not all(one._close_files.alive for one in self._later)):
             raise ValueError("the model is closed")
         request = self._request(data, options)
-        if self._head is None:
+        if not self._later:
             result = self._model.result(request)
             if outputs := result.pop("outputs", None):
                 result["outputs"] = {name: each["data"] for name, each in outputs.items()}
@@ -105,14 +110,18 @@ class Model:
 def load(source: str | os.PathLike[str] | bytes, /, **keys: Any) -> Model:
     """Load a .tflite or .onnx model, from its path or its bytes, to run in this process on the CPU.
 
-    `keys` are those of a manifest's model entry, such as `task`, `labels` or `threshold`. A `head` is another
-    loaded model, or the file of a classifier. Raises `InferenceError`.
+    `keys` are those of a manifest's model entry, such as `task`, `labels` or `threshold`. A `head`, and each
+    model of `then`, is another loaded model or its file. Raises `InferenceError`.
     """
     for key in keys:
         if key not in _LOAD_KEYS:
             raise TypeError(f"load() has no key `{key}`. {suggestion(key, _LOAD_KEYS)}")
     if (head := keys.get("head")) is not None:
         head, keys["head"] = head if isinstance(head, Model) else load(head, task="classify"), _HEAD
+    then = keys.get("then") or {}
+    then = {str(label): one for label, one in (then if isinstance(then, Mapping) else {EVERY_BOX: then}).items()}
+    then = {label: one if isinstance(one, Model) else load(one) for label, one in then.items()}
+    keys["then"] = {label: str(id(one)) for label, one in then.items()}
     in_memory = not isinstance(source, str | os.PathLike)
     entry = {"file": "the model" if in_memory else source, **keys}
     if keys.get("classes") is not None and not isinstance(keys["classes"], str):
@@ -122,7 +131,7 @@ def load(source: str | os.PathLike[str] | bytes, /, **keys: Any) -> Model:
     except msgspec.ValidationError as error:
         raise model_error(f"a key has a wrong value: {error}.") from None
     contents: Mapping[str, Any] = {"file": source} if in_memory else {}
-    return Model(open_bundle("model", spec, contents), head)
+    return Model(open_bundle("model", spec, contents), head, then)
 
 
 def _builtin(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """What can be known of a model from its files alone, and the task that it gets."""
 
+import hashlib
 import math
 from pathlib import Path
 
@@ -50,7 +51,8 @@ class Described:
             inputs=self.task.own_inputs or ports.main.inputs.infos(),
             outputs=ports.main.outputs.infos(),
             signatures=ports.signatures(),
-            sha256=named.sha256 if named else None,
+            sha256=_with_code(named.sha256, bundle) if named else None,
+            exclusive=self.task.exclusive,
             takes=self.task.takes,
             sample_rate_hz=self.task.sample_rate_hz,
             signal=self.task.signal if isinstance(self.task, Audio) else None,
@@ -66,6 +68,11 @@ class Described:
         inputs = tuple(file.inputs[place] for place in self.ports.open_inputs)
         outputs = tuple(file.outputs[place] for place in self.ports.open_outputs)
         self.context = ModelContext(self.bundle, file, inputs, outputs, limits)
+
+
+def _with_code(sha256: str, bundle: Bundle) -> str:
+    code = bundle.files.get("code")
+    return hashlib.sha256(f"{sha256}{code.sha256}".encode()).hexdigest() if code else sha256
 
 
 def describe_bundle(bundle: Bundle, limits: Limits) -> ModelInfo | None:

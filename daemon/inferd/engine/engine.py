@@ -145,11 +145,13 @@ class Engine:
         """Run on each region or crop of one picture, which is decoded once."""
         results, prepare_s, infer_s = [], 0.0, 0.0
         request = read_request(job.form, payload, options)
+        if options.crops:  # a request's own keys were for the first model
+            request = Request(request.picture, options=options)
         if isinstance(request.picture, bytes | memoryview):
             request.picture = SharedPicture(request.picture, options.parts)
-        for part in options.parts:
+        for at, part in enumerate(options.parts):
             started = perf_counter()
-            request.options = replace(request.options, crop=part)
+            request.options = replace(request.options, crop=part, outlines=options.outlines[at : at + 1])
             if model.stateful:
                 model.clean(model.shared)
             plan = model.plan(request, True)

@@ -12,7 +12,7 @@ from inferd.engine.engine import Engine
 from inferd.errors import InferenceError, bad_request, model_error
 from inferd.ipc.messages import Open, Run
 from inferd.manifest.local import Accelerators, Limits
-from inferd.protocol.chain import Chain, Step, drive, head_fault, head_trial, with_head
+from inferd.protocol.chain import Chain, Step, drive, head_fault, head_trial, then_fault, with_head
 from inferd.protocol.requests import Request
 from inferd.protocol.routing import read_routing
 from inferd.runtimes import open_accelerator
@@ -85,8 +85,11 @@ class LocalChain:
         self.restart = chain.model.restart
 
     def verify(self) -> None:
-        """Raises `model_error` unless any head takes its model's vector."""
+        """Raises `model_error` unless any head takes its model's vector, and any `then` fits."""
         name, first, head = self._chain.name, self._chain.model, self._chain.head
+        infos = {later.name: later.model.info for later in self._chain.then.values()}
+        if misfit := then_fault(self._spec, first.info, infos.get):
+            raise model_error(misfit)
         if head and (trial := head_trial(name, self._spec, first.info)):
             tried = (self if trial[0] == name else head.model).run(trial[1])
             if fault := head_fault(self._spec, tried):

@@ -95,6 +95,7 @@ class ResidentModel:
         self._usual = usual_input(self.ports.main, self._audio is not None) if plain else None
         self._rows = [port.tensor for port in sorted(self.ports.main.inputs.ports, key=lambda port: port.position)]
         self._lends = self.task.takes == "picture" and self.ports.open_inputs == [0] and self._batch == 1
+        self._lends &= not self.task.sizes_itself
 
     def new_executor(self) -> Executor:
         if self._accelerator.file_key not in self.bundle.files:
@@ -103,7 +104,7 @@ class ResidentModel:
                 f"model {self.bundle.name} needs `{self._accelerator.file_key}` to run on {device}. Add it."
             )
         task, pictures = self.task, None
-        if task.takes == "picture":
+        if task.takes == "picture" and task.rewritable and not task.sizes_itself:
             shapes = tuple(tensor.shape for tensor in self._file.inputs)
             pictures = RewriteOptions(shapes, task.span, task.letterboxed and self._lends, task.prunes)
         return self._accelerator.load(self.bundle, self._own_file, pictures)
@@ -204,6 +205,8 @@ class ResidentModel:
         return view
 
     def picture(self, request: Request) -> tuple[Array, Any]:
+        if self.task.sizes_itself:
+            return self.task.sized(request)
         tensor = self.ports.main.inputs.find(0).tensor
         buffer = np.empty(tensor.shape, DTYPES[tensor.dtype])
         return buffer, self.task.prepare(request, buffer)

@@ -12,6 +12,7 @@ from inferd.inputs.tensors import DTYPES
 from inferd.manifest.local import Limits
 from inferd.runtimes import RUNTIMES
 
+_TEXT_SIZE = 320, 48  # PP-OCR's
 _probed: dict[tuple[str, tuple[int, ...]], list[tuple[int, ...]]] = {}  # the last answer: describing precedes loading
 
 
@@ -35,9 +36,11 @@ def with_size(file: Description, bundle: Bundle, limits: Limits) -> Description:
     axes = picture_axes(file.inputs[0]) if file.inputs else None
     if axes is None and bundle.spec.size:
         raise model_error("`size` is for a picture input, and this model's first input is none. Remove it.")
-    usual = _usual_size(file) if file.format == "onnx" and needs_size(file) else None
+    usual = _usual_size(file, bundle, axes) if axes and file.format == "onnx" and needs_size(file) else None
     if axes and (size := bundle.spec.size or usual):
-        file = _resized(file, dict(zip(axes, size, strict=True)))
+        file = replace(
+            _resized(file, dict(zip(axes, size, strict=True))), has_open_width=axes[0] in file.inputs[0].dynamic
+        )
     check_size(file, limits)
     unknown = any(tensor.open or (file.format == "onnx" and not tensor.shape) for tensor in file.outputs)
     settled = not needs_size(file) if axes else bundle.spec.task != "tensors" and not any(t.open for t in file.inputs)
@@ -73,13 +76,16 @@ def one_row(file: Description) -> Description:
     return replace(file, inputs=inputs, outputs=outputs, signatures={})
 
 
-def _usual_size(file: Description) -> tuple[int, int] | None:
+def _usual_size(file: Description, bundle: Bundle, axes: tuple[int, int]) -> tuple[int, int] | None:
+    task, picture = bundle.spec.task, file.inputs[0]
+    if task == "text" or (task is None and file.characters):
+        return _TEXT_SIZE[0], _TEXT_SIZE[1] if axes[1] in picture.dynamic else picture.shape[axes[1]]
     match file.ultralytics.get("imgsz"):
         case [height, width] if min(height, width) > 1 and max(height, width) <= 4096:
             return width, height
     from inferd.tasks.decoders import usual_size
 
-    return usual_size(file)
+    return usual_size(file, task)
 
 
 def _resized(file: Description, sides: dict[int, int]) -> Description:

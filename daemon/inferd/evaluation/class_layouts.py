@@ -1,5 +1,6 @@
 """Data sets with one class for each file: a folder for each class, a CSV, or `normal/` and `anomalous/`."""
 
+import re
 from pathlib import Path
 
 from inferd.errors import SetupError, excerpt
@@ -74,3 +75,18 @@ def read_estimates(path: Path, column: str | None) -> Dataset:
             )
     dataset.samples = [sample._replace(values=(number(sample.name) or 0.0,)) for sample in dataset.samples]
     return dataset
+
+
+def read_texts(path: Path, column: str | None) -> Dataset:
+    """Files with their text in place of a class, or named after it. `AB12CDE_2.jpg` is a second picture."""
+    listed = entries(path) if path.is_dir() else []
+    if not listed or any(entry.is_dir() or entry.suffix.lower() in _TABLE_SUFFIXES for entry in listed):
+        return read_classes(path, _AnyText((), None), column)
+    dataset = Dataset([Example(file, re.sub(r"_[0-9]{1,3}$", "", file.stem)) for file in input_files(path)])
+    dataset.notes.append("Each file's name is taken as its text.")
+    return dataset
+
+
+class _AnyText(ClassNames):
+    def meant(self, name: str) -> list[int]:
+        return [hash(name)] if name else []

@@ -9,16 +9,25 @@ from typing import Any
 from inferd.core.jobs import Outcome
 from inferd.engine.local import LocalChain
 from inferd.errors import InferenceError, SetupError, Status
-from inferd.evaluation.box_layouts import read_boxes
-from inferd.evaluation.class_layouts import read_classes, read_conditions, read_estimates
+from inferd.evaluation.box_layouts import has_boxes, read_boxes
+from inferd.evaluation.class_layouts import read_classes, read_conditions, read_estimates, read_texts
 from inferd.evaluation.class_names import ClassNames
 from inferd.evaluation.dataset import Example
 from inferd.evaluation.reading_tables import has_readings, read_readings
-from inferd.evaluation.scoring import Findings, Score, score_anomalies, score_boxes, score_classes, score_estimates
+from inferd.evaluation.scoring import (
+    Findings,
+    Score,
+    score_anomalies,
+    score_boxes,
+    score_classes,
+    score_estimates,
+    score_texts,
+)
 from inferd.manifest.document import Manifest, with_keys
+from inferd.manifest.models import by_label
 from inferd.offline.models import described, on_every_core
 from inferd.offline.requests import request_from_file
-from inferd.protocol.replies import findings
+from inferd.protocol.replies import deepest
 from inferd.util.progress import progress_bar
 
 # What each task is scored with, whatever its entry says.
@@ -27,6 +36,7 @@ _SCORED_WITH: dict[str, dict[str, Any]] = {
     "detect": {"threshold": 0.05, "max_results": 100},
     "anomaly": {},
     "regress": {},
+    "text": {},
 }
 _FILES_OWN_FAULTS = (Status.BAD_REQUEST, Status.TOO_LARGE)
 _FILES_NAMED = 20
@@ -71,17 +81,26 @@ def left_out(refused: Mapping[Path, str]) -> list[str]:
 
 
 class Evaluation:
-    """One model and one data set. The model that answers is the entry's `head`, if it has one."""
+    """One model and one data set. The model that answers is the entry's `head`, or the last of its chain.
+
+    A chain's first model answers if the data set has boxes.
+    """
 
     def __init__(self, manifest: Manifest, name: str, dataset: Path, column: str | None = None) -> None:
-        spec = manifest.models[name]
-        self._name, self._info = name, described(manifest, name)
+        self._name, self.takes = name, described(manifest, name).takes
+        if has_boxes(dataset):
+            manifest = with_keys(manifest, name, {"then": {}})
+        while later := {*by_label(manifest.models[name].then).values()}:
+            if len(later) > 1:
+                raise SetupError(f"{name} goes on to several models, so it has no one answer. Score each by itself.")
+            name = later.pop()
+        spec, self._info = manifest.models[name], described(manifest, name)
         if spec.head and self._info.task == "embedding_table":
             self._info = described(manifest, spec.head)
-        self.task, self.takes, answering = self._info.task, self._info.takes, spec.head or name
+        self.task, answering = self._info.task, spec.head or name
         if self.task not in _SCORED_WITH:
             raise SetupError(
-                f"{answering} is served as `{self.task}`, and only classify, detect, anomaly and regress can be "
+                f"{answering} is served as `{self.task}`, and only classify, detect, anomaly, regress and text can be "
                 "scored. If it is one of those, set its `task`."
             )
         if not dataset.exists():
@@ -94,6 +113,8 @@ class Evaluation:
         if has_readings(dataset, self._info):
             streams = [stream for stream in manifest.streams.values() if stream.model == name and stream.fields]
             self._dataset = read_readings(dataset, self._info, streams, column)
+        elif self.task == "text":
+            self._dataset = read_texts(dataset, column)
         elif self.task == "regress":
             self._dataset = read_estimates(dataset, column)
         elif self.task == "classify":
@@ -116,19 +137,27 @@ class Evaluation:
         answers = results(manifest, self._name, (sample.path for sample in samples), self.refused, rows)
         with contextlib.closing(answers):
             for path, result in answers:
-                if result is not None and self.task == "regress":
-                    found[path] = [(at, value, None) for at, value in enumerate(result["values"].values())]
-                elif result is not None:
-                    items = [result] if self.task == "anomaly" else findings(result)
-                    found[path] = [(item.get("class", 0), item["score"], item.get("box")) for item in items]
+                if result is not None:
+                    found[path] = self._findings(deepest(result))
                 advance()
         return found
+
+    def _findings(self, result: Mapping[str, Any]) -> Findings:
+        if self.task == "regress":
+            return [(at, value, None) for at, value in enumerate(result.get("values", {}).values())]
+        if self.task in ("text", "anomaly"):
+            return [(0, result["score"], result.get("text"))] if "score" in result else []
+        items = result.get("classes" if self.task == "classify" else "detections", ())
+        last = len(self._info.labels) - 1  # a head's `unknown`
+        return [(last if one["class"] is None else one["class"], one["score"], one.get("box")) for one in items]
 
     def score(self, found: Mapping[Path, Findings]) -> Score:
         if self.task == "classify":
             return score_classes(self._dataset, found, self._names)
         if self.task == "detect":
             return score_boxes(self._dataset, found, self._names, self._info.threshold or 0.0)
+        if self.task == "text":
+            return score_texts(self._dataset, found)
         if self.task == "regress":
             return score_estimates(self._dataset, found)
         return score_anomalies(self._dataset, found)

@@ -4,6 +4,8 @@ It is linear discriminant analysis on vectors of length 1. That is the nearest c
 one class's examples differ from each other (light, pose, background) have been damped. A few examples say little of
 those directions, so their covariance is shrunk most of the way to a sphere. Nothing is tuned on the user's files, which
 keeps the cross-validated accuracy honest.
+
+An open head also knows how far from its centroid each class reaches. What lies beyond is `unknown`.
 """
 
 import io
@@ -13,12 +15,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from inferd.formats.labels import OPEN_HEAD
 from inferd.inputs import Array
 from inferd.optimize.graph import Graph, GraphTensor, Operator
 from inferd.optimize.tflite import options, write
+from inferd.protocol.replies import UNKNOWN
 
 _SHRINKAGE = 0.8
 _FOLDS = 10
+_TOWARDS_OTHERS = 0.35  # of the way from a class's own distance to that of its neighbours' examples: how far it reaches
+_ALONE, _FARTHEST = 2.0, 0.6  # times its own distance, and at most, for a class without neighbours
+_OWN_WITHIN = 0.95  # of the held-out examples, at least
+_PRIOR_EXAMPLES = 5  # the weight of all classes' mean distance in that of one
 
 
 class Head(NamedTuple):
@@ -28,6 +36,40 @@ class Head(NamedTuple):
     def logits(self, embeddings: Array) -> Array:
         logits: Array = _unit(embeddings) @ self.weights.T + self.biases
         return logits
+
+
+class Reach(NamedTuple):
+    """Distances are 1 less the cosine."""
+
+    centroids: Array  # [classes, width], of length 1
+    limits: Array
+    softness: Array  # of each limit
+
+    def margins(self, embeddings: Array) -> Array:
+        """Above 0 within a class's reach."""
+        margins: Array = (self.limits - 1 + _unit(embeddings) @ self.centroids.T) / self.softness
+        return margins
+
+
+def reach_of(embeddings: Array, classes: Array) -> tuple[Reach, Array]:
+    """The reach, and for each example whether a head that had not seen it would take it for `unknown`."""
+    unit, counts, folds = _unit(embeddings.astype(np.float64)), np.bincount(classes), _folds(classes)
+    centroids, own = (
+        _unit(np.array([unit[classes == number].sum(0) for number in range(len(counts))])),
+        np.empty(len(unit)),
+    )
+    for fold in np.unique(folds):
+        out = folds == fold
+        rest = _unit(np.array([unit[~out & (classes == number)].sum(0) for number in range(len(counts))]))
+        own[out] = np.maximum(1 - (unit[out] * rest[classes[out]]).sum(1), 1e-6)
+    usual = (np.bincount(classes, own) + _PRIOR_EXAMPLES * own.mean()) / (counts + _PRIOR_EXAMPLES)
+    if len(counts) > 1:
+        others = np.where(np.arange(len(counts)) == classes[:, None], np.inf, 1 - unit @ centroids.T).min(1).mean()
+        limits = usual + _TOWARDS_OTHERS * np.maximum(others - usual, 0)
+    else:
+        limits = np.minimum(_ALONE * usual, _FARTHEST)
+    limits = np.maximum(limits, usual * max(float(np.quantile(own / usual[classes], _OWN_WITHIN)), 1.05))
+    return Reach(centroids, limits, (limits - usual) / 4), own > limits[classes]
 
 
 def teach(embeddings: Array, classes: Array) -> tuple[Head, Array]:
@@ -78,24 +120,46 @@ def _log_softmax(logits: Array) -> Array:
 def _sharpness(held_out: Array, classes: Array) -> float:
     """The factor that makes scores true probabilities. By the rule of succession, no target is quite 1."""
     count, doubt = held_out.shape[1], 1 / (len(classes) + 2)
+    if count == 1:
+        return 1.0
     targets = np.where(np.arange(count) == classes[:, None], 1 - doubt, doubt / (count - 1))
     factors = np.geomspace(0.01, 100, 200) / max(float(held_out.std(1).mean()), 1e-9)
     return float(max(factors, key=lambda factor: (targets * _log_softmax(held_out * factor)).sum()))
 
 
-def head_file(head: Head, labels: Sequence[str]) -> bytes:
-    """A .tflite of three standard operators, with the labels zipped on at its end as TFLite's metadata has them."""
+def head_file(head: Head, labels: Sequence[str], reach: Reach | None = None) -> bytes:
+    """A .tflite of standard operators, with the labels zipped on at its end as TFLite's metadata has them.
+
+    With `reach` it has one more score, for `unknown`, which is what the classes leave once each is held to its reach.
+    """
     (count, width), model = head.weights.shape, Graph()
-    embedding, unit, logits, scores = (model.add(GraphTensor((1, n), "float32")) for n in (width, width, count, count))
-    weights, biases = (model.add(GraphTensor(values.shape, "float32", values=values)) for values in head)
-    model.inputs, model.outputs = [embedding], [scores]
-    model.operators = [
-        Operator("L2_NORMALIZATION", [embedding], [unit], options("L2Norm")),
-        Operator("FULLY_CONNECTED", [unit, weights, biases], [logits], options("FullyConnected")),
-        Operator("SOFTMAX", [logits], [scores], options("Softmax", beta=1.0)),
-    ]
+
+    def apply(operator: str, settings: object, inputs: Sequence[int], length: int = count) -> int:
+        model.operators.append(
+            Operator(operator, [*inputs], [out := model.add(GraphTensor((1, length), "float32"))], settings)
+        )
+        return out
+
+    def linear(source: int, weights: Array, biases: Array) -> int:
+        constants = [model.add(GraphTensor(values.shape, "float32", values=values)) for values in (weights, biases)]
+        return apply("FULLY_CONNECTED", options("FullyConnected"), [source, *constants], len(biases))
+
+    model.inputs = [model.add(GraphTensor((1, width), "float32"))]
+    unit = apply("L2_NORMALIZATION", options("L2Norm"), model.inputs, width)
+    scores = apply("SOFTMAX", options("Softmax", beta=1.0), [linear(unit, *head)])
+    if reach is not None:
+        margins = linear(unit, reach.centroids / reach.softness[:, None], (reach.limits - 1) / reach.softness)
+        known = apply("MUL", options("Mul"), [scores, apply("LOGISTIC", None, [margins])])
+        rest = apply("RELU", None, [linear(known, -np.ones((1, count)), np.ones(1))], 1)
+        scores, labels = (
+            apply("CONCATENATION", options("Concatenation", axis=1), [known, rest], count + 1),
+            [*labels, UNKNOWN],
+        )
+    model.outputs = [scores]
     file = io.BytesIO(write(model))
     with zipfile.ZipFile(file, "a") as packed:
         lines = (f"{number} {' '.join(label.split())}\n" for number, label in enumerate(labels))
         packed.writestr(zipfile.ZipInfo("labels.txt"), "".join(lines))
+        if reach is not None:
+            packed.writestr(zipfile.ZipInfo(OPEN_HEAD), '{"version": 1}')
     return file.getvalue()

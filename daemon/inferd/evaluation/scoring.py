@@ -17,9 +17,15 @@ from inferd.evaluation.dataset import Dataset, Example
 from inferd.evaluation.metrics import BoxMark, Measure, RankMark
 from inferd.manifest.models import EvaluationSpec
 
-MEASURES: dict[str, Measure] = {"top1": metrics.top1, "map50": metrics.map50, "auc": metrics.auc, "mae": metrics.mae}
+MEASURES: dict[str, Measure] = {
+    "top1": metrics.top1,
+    "map50": metrics.map50,
+    "auc": metrics.auc,
+    "exact": metrics.top1,
+    "mae": metrics.mae,
+}
 SIGNIFICANCE, ROUNDING = 0.05, 1e-9
-Findings = list[tuple[int, float, Any]]  # of one file, best first: each class, score and box
+Findings = list[tuple[int, float, Any]]  # of one file, best first: each class, score and box or text
 _Meaning = dict[str, Sequence[int]]  # the model's classes for each of the data set's names
 
 
@@ -198,7 +204,7 @@ def _judged(scored: Callable[[_Meaning], Score], meaning: _Meaning, names: Class
 
 
 def score_anomalies(dataset: Dataset, found: Mapping[Path, Findings]) -> Score:
-    samples: list[Example] = [sample for sample in dataset.samples if sample.path in found]
+    samples: list[Example] = [sample for sample in dataset.samples if found.get(sample.path)]
     marks = {sample.path: RankMark(sample.name == ANOMALOUS, _finite(found[sample.path][0][1])) for sample in samples}
     if len({mark.anomalous for mark in marks.values()}) < 2:
         return Score("auc", {}, faults=["AUC needs a usable file in each of normal/ and anomalous/."])
@@ -231,6 +237,16 @@ def score_estimates(dataset: Dataset, found: Mapping[Path, Findings]) -> Score:
     return Score(
         "mae", marks, {}, {path: said[path] for path in sorted(marks, key=lambda path: -marks[path]) if marks[path]}
     )
+
+
+def score_texts(dataset: Dataset, found: Mapping[Path, Findings]) -> Score:
+    marks, wrong = {}, []
+    for sample in (sample for sample in dataset.samples if sample.path in found):
+        _, score, text = next(iter(found[sample.path]), (0, 0.0, None))
+        marks[sample.path] = text == sample.name
+        if text != sample.name:
+            wrong.append((-score, sample.path, f"{sample.name}, read as {text or 'nothing'} at {score:.2f}"))
+    return Score("exact", marks, {}, {path: why for _, path, why in sorted(wrong)})
 
 
 def _finite(score: float | None) -> float:

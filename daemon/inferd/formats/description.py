@@ -91,6 +91,7 @@ class Description(Struct, frozen=True, kw_only=True):
     patches: bool = False  # it cuts its picture into patches, as a vision transformer does
     resized: bool = False  # the first input's shape is not the file's: its open sides have been given a size
     fitted: bool = False  # by scikit-learn or its like: each row of a batch is a sample by itself
+    has_open_width: bool = False  # of its picture, in the file. Its height may be open too
     custom_operators: tuple[str, ...] = ()
     cache_token: int = 0  # compiled models that share a non-zero one stay on an Edge TPU together
     variables: int = 0  # tensors of state that `reset_all_variables` clears
@@ -99,6 +100,7 @@ class Description(Struct, frozen=True, kw_only=True):
     constants: tuple[Constant, ...] = ()  # only of a model with no operators, which is a table
     packed: dict[str, bytes] = {}  # files zipped onto the model's end
     ultralytics: dict[str, Any] = {}  # what an Ultralytics export says of itself: task, names, imgsz, end2end and so on
+    characters: str = ""  # of a reader of text, one a line
     rf_detr: RfDetrNotes | None = None
     custom_metadata: dict[str, bytes] = {}  # TFLite's, by name
 
@@ -106,6 +108,11 @@ class Description(Struct, frozen=True, kw_only=True):
     def edgetpu(self) -> bool:
         """Whether it was compiled for the Edge TPU, and so runs nowhere else."""
         return self.format == "edgetpu"
+
+    @property
+    def is_paddles(self) -> bool:
+        """Whether PaddlePaddle wrote it, whose names outlast most conversions."""
+        return "paddle" in self.producer.lower() or any(".tmp_" in tensor.name for tensor in self.outputs)
 
     @property
     def quantizable(self) -> bool:

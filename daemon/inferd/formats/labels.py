@@ -43,6 +43,9 @@ def fit_labels(readings: list[Reading], source: str, classes: int | None, backgr
     raise model_error(_misfit(readings[0].names, source, classes))
 
 
+OPEN_HEAD = "open_head.json"  # packed in a head that may answer `unknown`, with the version of its format
+
+
 def packed_labels(model: Description) -> str | None:
     """The name of the packed file that holds the labels."""
     named = [tensor.metadata.label_file for tensor in model.outputs]

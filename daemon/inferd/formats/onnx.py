@@ -63,6 +63,7 @@ def _describe(model: ProtoMessage, name: str) -> Description:
         tensor_count=len(graph.makers) + len(inputs),
         ultralytics=notes,
         rf_detr=rf_detr,
+        characters=properties.get("character", ""),
         patches=any(
             _plain(node.operator) == "Conv" and min(node.attribute("strides").integers(8), default=1) >= LEAST_PATCH
             for node in nodes

@@ -1,5 +1,6 @@
 """The one door from a payload to a filled input tensor."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,7 +26,10 @@ from inferd.util.buffers import Payload
 # "corner" is a letterbox with the picture at top left, and "pad" is one that never enlarges it.
 Resize = Literal["stretch", "letterbox", "crop", "corner", "pad"]
 
+Picture = Payload | SharedPicture | Frame | Pixels
+
 T = TypeVar("T")
+_WHOLE = 0.0, 0.0, 1.0, 1.0
 _TURNED = (5, 6, 7, 8)  # EXIF orientations that swap width and height
 _frame_decoder = msgspec.msgpack.Decoder(Frame)
 
@@ -47,17 +51,30 @@ class Geometry:
     y_scale: float = 1.0
     y_offset: float = 0.0
     orientation: int = 1  # the EXIF value that was applied
+    warp: tuple[float, ...] = ()  # a matrix of 3 x 3 from there on to the picture, for a crop that was straightened
 
     def point(self, x: float, y: float) -> tuple[float, float]:
         """A point of the tensor in the picture, within 0 to 1."""
-        return (
+        x, y = (
             min(1.0, max(0.0, x * self.x_scale + self.x_offset)),
             min(1.0, max(0.0, y * self.y_scale + self.y_offset)),
         )
+        if self.warp:
+            across, down, depth = (self.warp[at] * x + self.warp[at + 1] * y + self.warp[at + 2] for at in (0, 3, 6))
+            return min(1.0, max(0.0, across / depth)), min(1.0, max(0.0, down / depth))
+        return x, y
 
     def box(self, box: Sequence[float]) -> Box:
         """Left, top, right and bottom in the picture, within 0 to 1."""
+        if self.warp:
+            xs, ys = zip(*(self.point(box[x], box[y]) for x in (0, 2) for y in (1, 3)), strict=True)
+            return min(xs), min(ys), max(xs), max(ys)
         return self.point(box[0], box[1]) + self.point(box[2], box[3])
+
+    def placed(self) -> Box:
+        """The picture's box on the tensor, in fractions of that."""
+        left, top = 0 - self.x_offset / self.x_scale, 0 - self.y_offset / self.y_scale
+        return left, top, left + 1 / self.x_scale, top + 1 / self.y_scale
 
     def window(self, width: int, height: int) -> tuple[int, int, int, int]:
         """The left, top, right and bottom of the picture in a `width` x `height` output, without any bars."""
@@ -102,6 +119,31 @@ class PictureInput:
         self.span = float(table.min()), float(table.max())
         self.pads = resize not in ("stretch", "crop")
 
+    def resized(self, width: int, height: int) -> "PictureInput":
+        """The same, stretched to another size."""
+        other = copy.copy(self)
+        other._target = (width, height, *self._target[2:4], 0, *self._target[5:])
+        return other
+
+    def fill(self, picture: Picture, out: Buffer, crop: Box | None) -> Geometry:
+        if isinstance(picture, Frame):
+            return self.from_frame(picture, out, crop)
+        if isinstance(picture, Pixels):
+            return self.from_pixels(picture, out, crop)
+        if isinstance(picture, SharedPicture):
+            return self.from_shared(picture, out, crop)
+        return self.from_file(picture, out, crop)
+
+    def opened(self, picture: Picture, crop: Box | None) -> tuple[Picture, tuple[int, int]]:
+        """The picture, ready to give any part of itself as finely as this input needs `crop`; and its upright size."""
+        if isinstance(picture, Frame | Pixels):
+            return picture, (picture.width, picture.height)
+        shared = picture if isinstance(picture, SharedPicture) else SharedPicture(picture, (crop or _WHOLE,))
+        if shared.decoded is None:
+            shared.crops = (_WHOLE, *shared.crops)
+            self._decode(shared)
+        return shared, (shared.decoded.width, shared.decoded.height)
+
     def from_file(self, payload: Payload, out: Buffer, crop: Box | None = None) -> Geometry:
         """Fill `out` from a picture file's bytes. Raises `InferenceError`: `bad_request` or `too_large`."""
         if payload[:3] != JPEG and (payload := unwrapped(payload))[:3] != JPEG:
@@ -115,14 +157,18 @@ class PictureInput:
     def from_shared(self, picture: SharedPicture, out: Buffer, crop: Box | None) -> Geometry:
         """As `from_file`, for one of the picture's `crops`."""
         _check_crop(crop)
-        if picture.decoded is None and (file := unwrapped(picture.file))[:3] == JPEG:
+        if picture.decoded is None:
+            self._decode(picture)
+        return self._fill(picture.decoded, out, crop)
+
+    def _decode(self, picture: SharedPicture) -> None:
+        if (file := unwrapped(picture.file))[:3] == JPEG:
             decoded = self._of_jpeg(_native.decode_jpeg, file, self._target, picture.crops)
             size = self._of_jpeg(_native.jpeg_size, file, self._target)
             picture.decoded = _Picture(*size, partial(_native.fit_decoded, decoded))
-        elif picture.decoded is None:
+        else:
             with self._decoded(file) as picture.decoded:
                 pass
-        return self._fill(picture.decoded, out, crop)
 
     def from_pixels(self, pixels: Pixels, out: Buffer, crop: Box | None = None) -> Geometry:
         size = pixels.width, pixels.height

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from inferd import __version__
+from inferd.core.stream_view import Answering
 from inferd.manifest.streams import StreamSpec
 from inferd.protocol.topics import further_discovery, node_root
 
@@ -20,7 +21,7 @@ _PROGRESS = {
         "{{ {'status': value_json.state, 'wanted': value_json.wanted, 'error': value_json.error} | tojson }}"
     )
 }
-_EVENT_ATTRIBUTES = ("label", "score", "track", "zone", "line", "sender", "evidence", "time")
+_EVENT_ATTRIBUTES = ("label", "score", "track", "zone", "line", "sender", "answer", "evidence", "time")
 
 
 def identifier(*parts: str) -> str:
@@ -106,11 +107,16 @@ class NodeDevice:
             )
 
     def stream(
-        self, name: str, spec: StreamSpec, labels: Mapping[str | None, Sequence[str]], pictures: bool = True
+        self,
+        name: str,
+        spec: StreamSpec,
+        labels: Mapping[str | None, Sequence[str]],
+        pictures: bool = True,
+        answers: Answering = None,
     ) -> Iterator[Entity]:
         """`labels` are by sender, which is None unless the source is a wildcard."""
         topic = f"{self.root}/streams/{name}"
-        yield from self._events(name, spec)
+        yield from self._events(name, spec, answers)
         if spec.snapshot:
             yield self._entity("image", ("snapshot", name), f"{name} snapshot", image_topic=f"{topic}/snapshot")
         if spec.evidence and pictures:
@@ -128,12 +134,15 @@ class NodeDevice:
             fields = {"command_topic": f"{topic}/set", "state_topic": f"{self.root}/info", "value_template": reading}
             yield self._entity("switch", ("switch", name), name, icon="mdi:cctv", qos=1, **fields)
         for sender, its_labels in labels.items():
-            for zone in (None, *spec.zones):
+            places: Sequence[str | None] = [*spec.zones] or [None]
+            if answers == "places":
+                yield from (self._answer(name, sender, zone) for zone in places)
+            for zone in (None, *spec.zones) if answers != "places" or not spec.zones else ():
                 yield from self._area(name, sender, zone, its_labels)
             for line in spec.lines:
                 yield from self._totals(name, sender, line, its_labels)
 
-    def _events(self, stream: str, spec: StreamSpec) -> Iterator[Entity]:
+    def _events(self, stream: str, spec: StreamSpec, answers: Answering) -> Iterator[Entity]:
         """Each fires once for each object, where occupancy changes once for a whole crowd."""
         attributes = "".join(f", '{key}': value_json.get('{key}')" for key in _EVENT_ATTRIBUTES)
         attributes += f", 'show_topic': {literal(f'{self.root}/streams/{stream}/show')}" * spec.evidence
@@ -145,6 +154,10 @@ class NodeDevice:
             fields = {"state_topic": f"{self.root}/streams/{stream}/events", "value_template": template}
             return self._entity("event", key, f"{name} event", event_types=types, qos=1, **fields)
 
+        if answers == "tracks" or (answers and spec.zones):
+            yield event(("answers", stream), f"{stream} answer", "event", ["answer"], "value_json.get('settled')")
+        if answers == "places" and spec.zones:
+            return
         yield event(("event", stream), stream, "event", ["enter"], "not value_json.get('zone')")
         for zone in spec.zones:
             types, place = (
@@ -182,17 +195,26 @@ class NodeDevice:
     def _state_topic(self, stream: str, sender: str | None) -> str:
         return f"{self.root}/streams/{stream}/state" + ("" if sender is None else f"/{sender}")
 
-    def _area(self, stream: str, sender: str | None, zone: str | None, labels: Sequence[str]) -> Iterator[Entity]:
+    def _while_seeing(self, stream: str, sender: str | None) -> Entity:
+        """The fields of an entity that reads `state`. A camera that is down is not an empty doorstep."""
         topic = self._state_topic(stream, sender)
-        place, title = (stream, sender or "", zone or ""), " ".join(filter(None, (stream, sender, zone)))
-        path = ("counts",) if zone is None else ("zones", zone)
-        # A camera that is down is not an empty doorstep.
         seeing = "{{ 'online' if value and value_json.source_health == 'ok' else 'offline' }}"
-        shared = {
+        return {
             "state_topic": topic,
             "availability": [{"topic": f"{self.root}/status"}, {"topic": topic, "value_template": seeing}],
             "availability_mode": "all",
         }
+
+    def _answer(self, stream: str, sender: str | None, zone: str | None) -> Entity:
+        answer = _field(*(("answer",) if zone is None else ("answers", zone)), default="None")
+        fields = {"value_template": f"{{{{ ({answer} | string)[:255] if value else None }}}}", "icon": "mdi:text-box"}
+        title = " ".join(filter(None, (stream, sender, zone, "answer")))
+        key = "answer", stream, sender or "", zone or ""
+        return self._entity("sensor", key, title, **fields, **self._while_seeing(stream, sender))
+
+    def _area(self, stream: str, sender: str | None, zone: str | None, labels: Sequence[str]) -> Iterator[Entity]:
+        place, title = (stream, sender or "", zone or ""), " ".join(filter(None, (stream, sender, zone)))
+        path, shared = ("counts",) if zone is None else ("zones", zone), self._while_seeing(stream, sender)
 
         def occupancy(key: tuple[str, ...], name: str, count: str) -> Entity:
             template = f"{{{{ ('ON' if {count} else 'OFF') if value else None }}}}"

@@ -188,8 +188,9 @@ class HomeAssistant(Feature):
         self._seen = {name: self._labels(name, spec) for name, spec in streams.items()}
         found = [*self._device.diagnostics(models, sorted(self._thermometers), fleet)]
         for name, spec in streams.items():
-            info = host.model_info(spec.model)
-            found += self._device.stream(name, spec, self._seen[name], info is None or info.takes == "picture")
+            info, view = host.model_info(spec.model), host.streams.get(name)
+            pictures = info is None or info.takes == "picture"
+            found += self._device.stream(name, spec, self._seen[name], pictures, view.answering if view else None)
         return {entity["unique_id"]: entity for entity in found}
 
     def _labels(self, stream: str, spec: StreamSpec) -> dict[str | None, list[str]]:

@@ -1,20 +1,36 @@
 """An entry of `models`. None means that the model's file, or its task, decides."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, defstruct
 
 from inferd.manifest.device_kinds import DEVICE_KINDS, file_key
 from inferd.manifest.features import Features, PresetName
-from inferd.manifest.values import Count, File, Folder, Fraction, Index, NotNegative, Positive, Section, Text, about
+from inferd.manifest.values import (
+    Count,
+    File,
+    Folder,
+    Fraction,
+    Index,
+    Name,
+    NotNegative,
+    Positive,
+    Section,
+    Text,
+    about,
+)
 
 TaskName = Literal[
-    "classify", "detect", "segment", "pose", "embed", "anomaly", "regress", "tensors", "embedding_table", "nms"
+    "classify", "detect", "segment", "pose", "embed", "anomaly", "regress", "text", "tensors", "embedding_table", "nms"
 ]
 Side = Annotated[int, Meta(ge=1, le=16384)]
 DEVICE_FILES = {file_key(name): kind.own_file for name, kind in DEVICE_KINDS.items() if kind.own_file}
 MODEL_KEYS = ("file", *DEVICE_FILES)
-FILE_KEYS = (*MODEL_KEYS, "labels")
+FILE_KEYS = (*MODEL_KEYS, "labels", "code")
+EVERY_BOX = "*"  # as a label in `then`
+DEEPEST_CHAIN = 4  # models that may follow the first, each in a crop of the one before
+Then = Name | dict[str, Name]
 
 
 class Normalize(Section, frozen=True, kw_only=True):
@@ -84,7 +100,9 @@ class ModelSpec(_ModelFiles, frozen=True, kw_only=True):
     kneron_model_id: Annotated[Index | None, about("Which model, if the .nef holds several")] = None
     run_on: Annotated[tuple[str, ...] | None, about("Accelerators in order of preference")] = None
     task: Annotated[TaskName | None, about("Default: from the model's metadata and tensors")] = None
-    decoder: Annotated[Text | None, about("How a detector's outputs become boxes. Default: from the file")] = None
+    decoder: Annotated[Text | None, about("How outputs become boxes, or text. Default: from the file")] = None
+    code: Annotated[File | None, about("A Python file whose `decode(outputs)` gives the task's result")] = None
+    pattern: Annotated[Text | None, about("A regular expression that a reader's whole text must fit")] = None
     activation: Annotated[Literal["none", "softmax", "sigmoid"], about("Applied to a classifier's scores")] = "none"
     labels: Annotated[File | tuple[str, ...] | None, about("A file or a list. Default: packed in the model")] = None
     threshold: Annotated[float | None, about("The least score reported; for anomaly, the least anomalous")] = None
@@ -108,6 +126,8 @@ class ModelSpec(_ModelFiles, frozen=True, kw_only=True):
     outputs: Annotated[dict[str, OutputSpec] | None, about("Public names for outputs; the rest are hidden")] = None
     state: Annotated[dict[str, str] | None, about("Each output, and the input that it feeds next time")] = None
     head: Annotated[Text | None, about("The model that takes this one's embedding, and answers for it")] = None
+    then: Annotated[Then, about("The model that each box goes on to, or one for each label")] = {}
+    align: Annotated[bool, about("false: as a `then` model, take a box as it is, not straightened")] = True
     evaluation: Annotated[EvaluationSpec | None, about("The accuracy that a release must have")] = None
     shadow: Annotated[ShadowSpec | None, about("Try a release's model beside the running one first")] = None
     collect: Annotated[CollectSpec | None, about("Keep the inputs that the model is unsure of")] = None
@@ -126,3 +146,7 @@ class ModelSpec(_ModelFiles, frozen=True, kw_only=True):
     def file_for(self, kind: str) -> str | None:
         path: str | None = getattr(self, file_key(kind))
         return path
+
+
+def by_label(then: str | Mapping[str, str]) -> Mapping[str, str]:
+    return {EVERY_BOX: then} if isinstance(then, str) else then

@@ -3,6 +3,7 @@
 A wrong value has already been reported and left out, so a rule asks `written` before it calls a key absent.
 """
 
+import re
 from collections.abc import Collection, Iterator
 
 from inferd.manifest import addresses
@@ -11,7 +12,7 @@ from inferd.manifest.document import Manifest
 from inferd.manifest.features import Features, recipe_faults
 from inferd.manifest.integrations import frigate_faults
 from inferd.manifest.local import MqttSpec
-from inferd.manifest.models import MODEL_KEYS, ModelSpec
+from inferd.manifest.models import DEEPEST_CHAIN, MODEL_KEYS, ModelSpec, Then, by_label
 from inferd.manifest.problems import Key, quoted
 from inferd.manifest.stream_rules import source_faults, stream_faults
 from inferd.manifest.streams import StreamSpec
@@ -19,7 +20,8 @@ from inferd.util.spelling import suggestion
 
 Faults = Iterator[tuple[Key, str]]
 _RESERVED = {"cpu", "edgetpu", "kneron", "delegate"}  # by version 1, so a stored manifest may use any later kind's name
-_SCORED_0_TO_1 = (None, "classify", "detect", "pose", "segment")
+_SCORED_0_TO_1 = (None, "classify", "detect", "pose", "segment", "text")
+CODED_TASKS = ("detect", "classify", "text", "regress", "anomaly", "embed", "pose")
 
 
 def mqtt_faults(mqtt: MqttSpec, written: Collection[Key]) -> Faults:
@@ -114,7 +116,7 @@ class Rules:
                     )
                 elif key == "std" and 0 in values:
                     yield (*at, "normalize", key), "would divide by 0. Give 1 to leave values unscaled."
-        if model.decoder and model.task not in (None, "detect", "pose"):
+        if model.decoder and model.task not in (None, "detect", "pose", "text"):
             yield (*at, "decoder"), f"is for a detector, and this model's task is {model.task}. Remove one of them."
         if model.activation != "none" and model.task not in (None, "classify"):
             yield (
@@ -127,6 +129,15 @@ class Rules:
             yield (*at, "threshold"), "is for scores, and a regressor gives none. Remove it."
         if model.collect and model.collect.scores[0] >= model.collect.scores[1]:
             yield (*at, "collect", "scores"), "is an empty band. Give the lower score first, as in [0.3, 0.6]."
+        yield from self._then(at, model.then, (str(at[-1]),))
+        if model.then and model.task not in (None, "detect"):
+            yield (*at, "then"), f"needs boxes, and this model's task is {model.task}. Remove one of them."
+        if model.code and task_known and model.task not in CODED_TASKS:
+            yield (*at, "code"), f"needs to know what it gives. Set `task` to one of: {', '.join(CODED_TASKS)}."
+        if model.code and (model.decoder or model.activation != "none"):
+            yield (*at, "code"), f"reads the outputs itself. Remove `{'decoder' if model.decoder else 'activation'}`."
+        if model.pattern and (misfit := _pattern_fault(model)):
+            yield (*at, "pattern"), misfit
         if model.head is not None:
             yield from self._names_a_model((*at, "head"), model.head)
             if task_known and model.task not in (None, "embed", "embedding_table"):
@@ -171,8 +182,7 @@ class Rules:
 
     def _stream(self, at: Key, stream: StreamSpec) -> Faults:
         yield from self._names_a_model((*at, "model"), stream.model)
-        for label, name in stream.then.items():
-            yield from self._names_a_model((*at, "then", label), name)
+        yield from self._then(at, stream.then, ())
         if model := self._manifest.models.get(stream.model):
             yield from _threshold(at, stream.threshold, model)
         yield from _not_empty(at, stream, "classes", "fields")
@@ -181,10 +191,30 @@ class Rules:
         named = self._manifest.sources.get(stream.source)
         yield from (((*at, *key), fault) for key, fault in stream_faults(stream, named.url if named else stream.source))
 
+    def _then(self, at: Key, then: Then, above: tuple[str, ...]) -> Faults:
+        for label, name in by_label(then).items():
+            key = (*at, "then") if isinstance(then, str) else (*at, "then", label)
+            yield from self._names_a_model(key, name)
+            level, depth = {name}, 1
+            while level and depth <= DEEPEST_CHAIN and level.isdisjoint(above):
+                specs = filter(None, map(self._manifest.models.get, level))
+                level, depth = {later for spec in specs for later in by_label(spec.then).values()}, depth + 1
+            if level:
+                cause = f"goes more than {DEEPEST_CHAIN} models deep" if level.isdisjoint(above) else "leads back here"
+                yield key, f"{cause}. Shorten the chain."
+
     def _names_a_model(self, key: Key, name: str) -> Faults:
         comes_by_release = self._has("fleet") and not self._models
         if name not in self._models and not comes_by_release:
             yield key, f"{quoted(name)} is not in `models`. {suggestion(name, self._models, 'Add it.')}"
+
+
+def _pattern_fault(model: ModelSpec) -> str | None:
+    try:
+        re.compile(model.pattern or "")
+    except (re.error, RecursionError, OverflowError) as error:
+        return f'is no regular expression: {error}. Write one such as "[A-Z0-9]{{5,8}}".'
+    return None if model.task in (None, "text") else f"is for `task: text`, not {model.task}. Remove one of them."
 
 
 def _timezone_fault(name: str) -> str | None:

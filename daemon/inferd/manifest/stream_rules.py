@@ -47,7 +47,10 @@ def stream_faults(stream: StreamSpec, url: str) -> Iterator[tuple[Key, str]]:
     """As `source_faults`. `url` is its source's, or a name that this manifest does not define."""
     reported = [name.casefold() for name in stream.classes or ()]
     thresholds = stream.threshold if isinstance(stream.threshold, dict) else {}
-    for key, labels in (("then", [*stream.then]), ("threshold", [*thresholds])):
+    for key, labels in (
+        ("then", [*stream.then] if isinstance(stream.then, dict) else []),
+        ("threshold", [*thresholds]),
+    ):
         for label in labels:
             if reported and label.casefold() not in reported and not any(map(str.isdigit, [label, *reported])):
                 yield (key, label), "is never reported by this stream. Add it to `classes`."

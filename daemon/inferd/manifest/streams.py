@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from inferd.manifest.models import Then
 from inferd.manifest.values import (
     Count,
     File,
@@ -89,7 +90,7 @@ class StreamSpec(Section, frozen=True, kw_only=True):
     snapshot: Annotated[bool, about("Publish an annotated JPEG at each enter")] = False
     evidence: Annotated[bool, about("Keep and deliver one clean picture, or window, of each track")] = False
     switch: Annotated[bool, about("Obey ON and OFF on the stream's `set` topic")] = False
-    then: Annotated[dict[str, Name], about("Each label, and the model that its crops go on to")] = {}
+    then: Annotated[Then, about("The model that each box goes on to, or one for each label")] = {}
     fields: Annotated[
         tuple[Text, ...] | dict[Text, Text | FieldSpec] | None,
         about("The values of a reading that feed the model: in order, or by its inputs' names"),

@@ -20,7 +20,7 @@ from inferd.node.loaded_model import LoadedModel, check_request
 from inferd.node.router import Router
 from inferd.node.routes import Route
 from inferd.node.supervisor import Supervisor
-from inferd.protocol.chain import head_fault, head_trial
+from inferd.protocol.chain import head_fault, head_trial, then_fault
 from inferd.protocol.replies import judge
 from inferd.util.backoff import Backoff
 from inferd.util.buffers import Payload
@@ -92,8 +92,8 @@ class Catalog:
                     await self._progress.wait()
                 staging = Staging(commit, router, routes)
                 for name, route in routes.items():
-                    if route.spec.head and route.model:
-                        await self._check_head(routes, name)
+                    if (route.spec.head or route.spec.then) and route.model:
+                        await self._check_chain(routes, name)
                 for name, route in routes.items():
                     if why := failure(route):
                         staging.failures[name] = why
@@ -109,7 +109,7 @@ class Catalog:
         """By model, why it failed a check. One that was too busy to answer, or was replaced, is left out."""
         return {name: fault for name in names if (fault := await self._verdict(routes, name))}
 
-    async def retry_heads(self) -> None:
+    async def retry_chains(self) -> None:
         """Runs until cancelled. The workers retry every other kind of failed check."""
         backoff = Backoff(4.0, 600.0)
         while True:
@@ -120,15 +120,18 @@ class Catalog:
             ):
                 backoff.reset()
             for name in failed:
-                await self._check_head(routes, name)
+                await self._check_chain(routes, name)
                 self._supervisor.reconcile()
 
-    async def _check_head(self, routes: Mapping[str, Route], name: str) -> None:
-        """See that a model's `head` takes its vector, and that the two pass its checks."""
+    async def _check_chain(self, routes: Mapping[str, Route], name: str) -> None:
+        """See that a model's `head` takes its vector, that its `then` fits, and that the chain passes its checks."""
         route, tried = routes[name], Outcome(Status.OK)
         if (own := route.model and route.model.info) and (trial := head_trial(name, route.spec, own)):
             tried = await self._try(routes, trial[0], Form.JSON, trial[1])
-        verdict = head_fault(route.spec, tried) or await self._verdict(routes, name)
+        misfit = (
+            then_fault(route.spec, own, lambda later: routes[later].info if later in routes else None) if own else None
+        )
+        verdict = head_fault(route.spec, tried) or misfit or await self._verdict(routes, name)
         route.unchecked = verdict is None or not (verdict or (route.info and tried.ok))
         if verdict is not None:
             route.error = verdict or None

@@ -33,7 +33,7 @@ class ChainRun:
         """`passed_on` may start the submission afresh, once the model of that name has proved to have no device."""
         self._asked, self._routes, self._dispatcher = asked, routes, dispatcher
         self._release, self._passed_on, self._done, self._began = release, passed_on, done, time.monotonic()
-        then = asked.cascade.models if asked.cascade else {}
+        then = asked.cascade.models if asked.cascade else None
         chain = resolve(asked.model, lambda name: routes[name].spec if name in routes else None, routes.get, then)
         self._steps = steps(chain, asked, partial(observers.tell, asked, self._began))
         self._running: str | None = None  # the model of the job that is under way
@@ -62,7 +62,7 @@ class ChainRun:
             return self.advance(replace(refused, packed=form is Form.MSGPACK))
         job, since = replace(asked, form=form, payload=payload, options=options), self._began
         job.pin = None if last else asked.pin
-        self._is_on_crops |= bool(options and options.crops)
+        self._is_on_crops |= bool(last and options and options.crops)
         if self._is_on_crops:  # the caller's deadline was for the first answer, which is in
             job.deadline_ms, since = None, time.monotonic()
         return self._dispatcher.start(self._routes[chain.name], job, since, self.advance)

@@ -92,7 +92,7 @@ class Daemon:
             group.create_task(self._go_online())
             group.create_task(self._announcer.send_metrics())
             group.create_task(self._follow_hangups())
-            group.create_task(node.catalog.retry_heads())
+            group.create_task(node.catalog.retry_chains())
             group.create_task(node.watch_progress())
             while True:
                 await is_set_within(self._stirred, _RETRY_S)  # a feature that could not start is tried again

@@ -92,7 +92,8 @@ class Router(Observers):
         if refused := refusal(routes, asked.model, asked.caller):
             return self._refuse(asked.model, refused, asked.form, asked.done, asked.caller)
         route = routes[asked.model]
-        if route.spec.head is None and asked.cascade is None and asked.form is not Form.WINDOWS:  # it needs no driver
+        has_parts = asked.form is Form.WINDOWS or (asked.options is not None and asked.options.crops)
+        if not (route.spec.head or route.spec.then or asked.cascade or has_parts):  # a chain of one needs no driver
             return self.dispatcher.start(route, asked, now, partial(self._ended, asked, routes, self.release, now))
         passed_on, done = partial(self._passed_on, asked, routes, now), partial(_deliver, asked.done)
         return ChainRun(asked, routes, self.dispatcher, self, self.release, passed_on, done).advance()

@@ -302,8 +302,8 @@ class Supervisor:
             else:
                 due = model.described and worker is not self._trial and self._belongs(model, state)
             if due:
-                # A model with a `head` answers through another model, so its checks run as ordinary jobs.
-                checked = state.device.id not in model.proven and not model.bundle.spec.head
+                # A model with a `head` or `then` answers through others, so its checks run as ordinary jobs.
+                checked = state.device.id not in model.proven and not (model.bundle.spec.head or model.bundle.spec.then)
                 worker.load(model.bundle, not model.described, checked)
                 return
 

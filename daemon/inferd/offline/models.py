@@ -56,7 +56,7 @@ def described(manifest: Manifest, name: str) -> ModelInfo:
 
 
 @contextlib.contextmanager
-def running(manifest: Manifest, name: str, then: Mapping[str, str] = {}) -> Iterator[LocalChain]:
+def running(manifest: Manifest, name: str, then: Mapping[str, str] | None = None) -> Iterator[LocalChain]:
     """A model's chain, with a stream's `then`. Raises `InferenceError` if one of its models does not load."""
     with contextlib.ExitStack() as stack:
         yield _chain(manifest, name, then, _bundles(manifest, stack), stack)
@@ -67,7 +67,11 @@ def _bundles(manifest: Manifest, stack: contextlib.ExitStack) -> Callable[[str],
 
 
 def _chain(
-    manifest: Manifest, name: str, then: Mapping[str, str], bundle: Callable[[str], Bundle], stack: contextlib.ExitStack
+    manifest: Manifest,
+    name: str,
+    then: Mapping[str, str] | None,
+    bundle: Callable[[str], Bundle],
+    stack: contextlib.ExitStack,
 ) -> LocalChain:
     @functools.cache
     def loaded(model: str) -> LocalModel:
@@ -87,7 +91,7 @@ def on_every_core(
     with contextlib.ExitStack() as stack:
         bundle, before = _bundles(manifest, stack), memory.resident_bytes()
         idle = SimpleQueue[LocalChain]()
-        idle.put(_chain(manifest, name, {}, bundle, stack))
+        idle.put(_chain(manifest, name, None, bundle, stack))
         affordable = free_bytes() // (4 * max(memory.resident_bytes() - before, 1))
         threads = max(1, min(len(os.sched_getaffinity(0)), len(files) // _FILES_A_THREAD, affordable))
 
@@ -95,7 +99,7 @@ def on_every_core(
             try:
                 chain = idle.get_nowait()
             except Empty:
-                chain = _chain(manifest, name, {}, bundle, stack)
+                chain = _chain(manifest, name, None, bundle, stack)
             try:
                 return work(chain, path)
             finally:

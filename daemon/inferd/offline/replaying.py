@@ -12,6 +12,7 @@ from inferd.core.jobs import Inference, Outcome, Pin, Submission
 from inferd.engine.local import LocalChain
 from inferd.errors import SetupError
 from inferd.manifest.document import Manifest
+from inferd.manifest.models import by_label
 from inferd.manifest.streams import SourceSpec
 from inferd.offline.models import described
 from inferd.streams.events import Event
@@ -25,7 +26,7 @@ _HALF_A_TICK_S = 0.0005
 def planned(manifest: Manifest, name: str, source: SourceSpec, on_mqtt: bool) -> Plan:
     """Raises `SetupError` if the stream does not fit its model."""
     spec = manifest.streams[name]
-    if absent := [model for model in (spec.model, *spec.then.values()) if model not in manifest.models]:
+    if absent := [model for model in (spec.model, *by_label(spec.then).values()) if model not in manifest.models]:
         raise SetupError(f"model {absent[0]} is not in this manifest. Replay the release that has it.")
     try:
         plan = make_plan(spec, source, on_mqtt, manifest.models[spec.model], described(manifest, spec.model))

@@ -3,9 +3,10 @@
 `steps` yields jobs and is sent their outcomes. The router drives it in the daemon, and `drive` everywhere else.
 
 - A `head` takes its model's embedding, whose numbers are never decoded, and answers for it.
-- A `then` model takes the crops of the first model's boxes: all that are its own in one job, with one decoding.
+- A `then` model takes the crops of another's boxes: all that are its own in one job, with one decoding.
 """
 
+import functools
 import math
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -14,15 +15,19 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from inferd.core.jobs import Box, Form, Inference, Options, Outcome, Submission, Summary
+from inferd.core.jobs import Form, Inference, Options, Outcome, Outline, Submission, Summary
 from inferd.core.model_info import ModelInfo
-from inferd.errors import Status
-from inferd.manifest.models import ModelSpec
-from inferd.protocol.replies import label_of
+from inferd.errors import Status, excerpt
+from inferd.manifest.models import DEEPEST_CHAIN, EVERY_BOX, ModelSpec, by_label
+from inferd.protocol.replies import CORNERS, label_of
 from inferd.util.buffers import Payload
+from inferd.util.spelling import suggestion
 
 M = TypeVar("M")  # a model, as whoever drives the chain runs it
+T = TypeVar("T")
+Detection = dict[str, Any]
 
+MOST_CROPS = 256  # of one picture, for one model
 _LIST_STARTS = frozenset(b"[\xdc\xdd" + bytes(range(0x90, 0xA0)))  # in JSON and in MessagePack
 _split_windows = msgspec.msgpack.Decoder(list[Raw]).decode
 
@@ -31,12 +36,12 @@ class Chain(Struct, Generic[M], frozen=True):
     name: str
     model: M
     head: "Chain[M] | None" = None
-    then: "Mapping[str, Chain[M]]" = {}  # by label
+    then: "Mapping[str, Chain[M]]" = {}  # by label or class number, in lower case, or EVERY_BOX
 
     def __iter__(self) -> "Iterator[Chain[M]]":
         """Itself, and each model after it."""
         yield self
-        for later in (*([self.head] if self.head else []), *self.then.values()):
+        for later in (*([self.head] if self.head else []), *{one.name: one for one in self.then.values()}.values()):
             yield from later
 
 
@@ -64,13 +69,23 @@ class _Parts(Struct):
 
 
 def resolve(
-    name: str, spec_of: Callable[[str], ModelSpec | None], model_of: Callable[[str], M], then: Mapping[str, str] = {}
+    name: str,
+    spec_of: Callable[[str], ModelSpec | None],
+    model_of: Callable[[str], M],
+    then: Mapping[str, str] | None = None,
 ) -> Chain[M]:
     """Fix all of a chain's models at once. `then` is a stream's."""
-    spec = spec_of(name)
-    head = Chain(spec.head, model_of(spec.head)) if spec and spec.head else None
-    later = {model: resolve(model, spec_of, model_of) for model in dict.fromkeys(then.values())}
-    return Chain(name, model_of(name), head, {label: later[model] for label, model in then.items()})
+
+    @functools.cache
+    def chain_of(model: str, depth: int) -> Chain[M]:
+        spec = spec_of(model)
+        head = Chain(spec.head, model_of(spec.head)) if spec and spec.head else None
+        own = then if then is not None and not depth else by_label(spec.then) if spec and depth < DEEPEST_CHAIN else {}
+        return Chain(
+            model, model_of(model), head, {label.casefold(): chain_of(one, depth + 1) for label, one in own.items()}
+        )
+
+    return chain_of(name, 0)
 
 
 def members(models: Mapping[str, ModelSpec], name: str) -> dict[str, ModelSpec]:
@@ -87,15 +102,18 @@ def steps(chain: Chain[M], asked: Submission, listener: Listener) -> Steps[M]:
             answer = (yield from _through_head(chain, own, listener)) if chain.head else own
             listener(Inference(chain.name, asked.options, answer, memoryview(window)), True)
         return outcome
+    if asked.options and asked.options.crops:
+        yield from _of_crops(chain, asked.options, outcome, listener)
+        return outcome
     outcome = yield from _through_head(chain, outcome, listener)
     listener(Inference(chain.name, asked.options, outcome), True)
     if asked.cascade and outcome.ok:
-        by_model: dict[str, tuple[Chain[M], list[dict[str, Any]]]] = {}
-        for detection in asked.cascade.choose(outcome):
-            if later := chain.then.get(label_of(detection)):
-                by_model.setdefault(later.name, (later, []))[1].append(detection)
-        for later, detections in by_model.values():
-            yield from _on_crops(later, asked, detections, listener)
+        yield from _go_on(chain, asked, asked.cascade.choose(outcome), listener)
+    elif chain.then and outcome.ok and "image" in (result := outcome.result()) and result.get("detections"):
+        outcome = replace(outcome)
+        for job in (yield from _go_on(chain, asked, result["detections"], listener)):
+            _add_times(outcome, job)
+        outcome.body = (msgspec.msgpack if outcome.packed else msgspec.json).encode(result)
     return outcome
 
 
@@ -125,25 +143,73 @@ def _through_head(chain: Chain[M], first: Outcome, listener: Listener) -> Steps[
     both = replace(second, model_sha=first.model_sha, cpu_ms=first.cpu_ms, memory_mb=first.memory_mb)
     if given.image and second.body:
         both.body = codec.encode({"image": given.image} | codec.decode(second.body, type=dict[str, Raw]))
-    both.queue_ms += first.queue_ms
-    both.prepare_ms += first.prepare_ms
-    both.infer_ms += first.infer_ms
+    _add_times(both, first)
     return both
 
 
-def _on_crops(
-    chain: Chain[M], asked: Submission, detections: Sequence[dict[str, Any]], listener: Listener
-) -> Generator[Step[M], Outcome, None]:
-    """Add `then` to each detection. Once the head has failed, it is not asked again."""
-    boxes: tuple[Box, ...] = tuple(tuple(detection["box"]) for detection in detections)
-    job = yield Step(chain, asked.form, asked.payload, Options(crops=boxes))
-    failure = None
-    for detection, box, outcome in zip(detections, boxes, _by_part(job, len(boxes)), strict=True):
-        outcome = failure or (yield from _through_head(chain, outcome, listener))
-        listener(Inference(chain.name, Options(crop=box), outcome), True)
-        failure = None if outcome.ok else outcome
-        detection["then"] = outcome.result() if outcome.ok else {"status": outcome.status, "error": outcome.error}
-        detection["then"].pop("image", None)
+def _add_times(outcome: Outcome, other: Outcome) -> None:
+    outcome.queue_ms += other.queue_ms
+    outcome.prepare_ms += other.prepare_ms
+    outcome.infer_ms += other.infer_ms
+
+
+def _go_on(
+    chain: Chain[M], asked: Submission, detections: Sequence[Detection], listener: Listener
+) -> Generator[Step[M], Outcome, list[Outcome]]:
+    """Add `then` to each of a model's detections that has a further one, and to theirs. Returns the jobs' outcomes."""
+    by_model: dict[str, tuple[Chain[M], list[Detection]]] = {}
+    for detection in detections:
+        if later := following(chain.then, detection):
+            by_model.setdefault(later.name, (later, []))[1].append(detection)
+    jobs = []
+    for later, its in by_model.values():
+        its.sort(key=lambda detection: -detection["score"])
+        for detection in its[MOST_CROPS:]:
+            error = f"model {later.name} takes at most {MOST_CROPS} boxes of one picture. Lower `max_results`."
+            detection["then"] = {"status": Status.TOO_LARGE, "error": error}
+        its = its[:MOST_CROPS]
+        options = Options(crops=tuple(tuple(one["box"]) for one in its), outlines=tuple(map(_outline, its)))
+        jobs.append(job := (yield Step(later, asked.form, asked.payload, options)))
+        for detection, outcome in zip(its, (yield from _of_crops(later, options, job, listener)), strict=True):
+            detection["then"] = as_part(outcome)
+        found = [one for detection in its for one in detection["then"].get("detections", ())]
+        jobs += yield from _go_on(later, asked, found, listener)
+    return jobs
+
+
+def following(then: Mapping[str, T], detection: Detection) -> T | None:
+    keys = label_of(detection).casefold(), str(detection["class"]), EVERY_BOX
+    return next((then[key] for key in keys if key in then), None)
+
+
+def as_part(outcome: Outcome) -> dict[str, Any]:
+    """A crop's result, as it stands within its picture's."""
+    result: dict[str, Any] = outcome.result() if outcome.ok else {"status": outcome.status, "error": outcome.error}
+    if "placed" not in result.get("image", ()):
+        result.pop("image", None)
+    return result
+
+
+def _outline(detection: Detection) -> Outline | None:
+    if len(polygon := detection.get("polygon", ())) > 2:
+        return Outline("polygon", tuple(map(tuple, polygon)))
+    if len(points := detection.get("keypoints", ())) not in (4, 5):
+        return None
+    are_corners = tuple(point["name"] for point in points) == CORNERS
+    return Outline("corners" if are_corners else "points", tuple((point["x"], point["y"]) for point in points))
+
+
+def _of_crops(
+    chain: Chain[M], options: Options, job: Outcome, listener: Listener
+) -> Generator[Step[M], Outcome, list[Outcome]]:
+    """Each crop's outcome, of which the listener hears. Once the head has failed, it is not asked again."""
+    outcomes: list[Outcome] = []
+    for at, (box, outcome) in enumerate(zip(options.crops, _by_part(job, len(options.crops)), strict=True)):
+        has_failed = outcomes and not outcomes[-1].ok
+        outcomes.append(outcomes[-1] if has_failed else (yield from _through_head(chain, outcome, listener)))
+        own = replace(options, crops=(), crop=box, outlines=options.outlines[at : at + 1])
+        listener(Inference(chain.name, own, outcomes[-1]), True)
+    return outcomes
 
 
 def _by_part(job: Outcome, count: int) -> list[Outcome]:
@@ -167,7 +233,9 @@ def with_head(spec: ModelSpec, info: ModelInfo | None, head: ModelInfo | None) -
     if info is None or head is None or info.task != "embed":
         return info
     threshold = head.threshold if spec.threshold is None else spec.threshold
-    return replace(info, task=head.task, outputs=head.outputs, labels=head.labels, threshold=threshold)
+    return replace(
+        info, task=head.task, outputs=head.outputs, labels=head.labels, exclusive=head.exclusive, threshold=threshold
+    )
 
 
 def head_trial(name: str, spec: ModelSpec, info: ModelInfo) -> tuple[str, bytes] | None:
@@ -187,3 +255,17 @@ def head_fault(spec: ModelSpec, tried: Outcome) -> str | None:
     if "`classes`" in (tried.error or ""):
         return f"for its `head`, {spec.head}, {tried.error}"
     return f"its `head`, {spec.head}, does not take its vector: {tried.error} Name a head that was made for this model."
+
+
+def then_fault(spec: ModelSpec, info: ModelInfo, info_of: Callable[[str], ModelInfo | None]) -> str | None:
+    """What the loaded models say against an entry's `then`."""
+    known = [label for label in info.labels if label]
+    for label, name in by_label(spec.then).items():
+        if info.task != "detect":
+            return f"`then` needs boxes, and its task is {info.task}. Remove `then`, or set `task: detect`."
+        if not (label == EVERY_BOX or label.isdecimal() or label.casefold() in map(str.casefold, known)):
+            fix = suggestion(label, known, "Add `labels`, or give class numbers.")
+            return f"`then` has {excerpt(label)}, which is not one of its labels. {fix}"
+        if (later := info_of(name)) and later.takes != "picture" and later.task != "tensors":
+            return f"its `then` model, {name}, takes no pictures. Name one that does."
+    return None

@@ -1,7 +1,7 @@
 """Replies: the envelope around a task's result, what the result found, and whether that passes a check."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,13 @@ from inferd._mqtt import json_reply
 from inferd.core.jobs import Outcome, Summary
 from inferd.manifest.models import Check
 
+Answer = str | float | tuple[float, ...]
+
 _to_json = msgspec.json.Encoder().encode
 _to_msgpack = msgspec.msgpack.Encoder().encode
 _msgpack_fields = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
+CORNERS = ("top_left", "top_right", "bottom_right", "bottom_left")  # as keypoints
+UNKNOWN = "unknown"  # a head's label for what is unlike all its classes
 _FINDINGS = ("detections", "classes", "segments", "poses")
 
 
@@ -92,12 +96,32 @@ def label_of(item: Mapping[str, Any]) -> str:
     return item["label"] or str(item["class"])
 
 
+def deepest(result: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The result of a chain's last model, by the best box that has one."""
+    for detection in result.get("detections", ()):
+        if "then" in detection and "error" not in (later := deepest(detection["then"])) and answer_in(later):
+            return later
+    return result
+
+
+def answer_in(result: Mapping[str, Any]) -> tuple[Answer, float] | None:
+    """What one model's result says in a word or a number, and its score."""
+    if "text" in result:
+        return (result["text"], result["score"]) if result["text"] else None
+    if "values" in result:
+        return result.get("value", tuple(result["values"].values())), 1.0
+    if result.get("anomalous") is not None:
+        return "anomalous" if result["anomalous"] else "normal", 1.0
+    best = next(iter(result.get("classes") or result.get("detections") or ()), None)
+    return (label_of(best), best["score"]) if best and best["score"] is not None and "then" not in best else None
+
+
 def summarize(result: dict[str, Any]) -> Summary:
     found = findings(result)
     best = found[0] if found else result
     score = best.get("score")
-    count = len(found) or int(result.get("anomalous") or len(result.get("values", ())))
-    return Summary(best.get("label"), score and float(score), count, result.get("value"))
+    count = len(found) or int(bool(result.get("anomalous") or result.get("text")) or len(result.get("values", ())))
+    return Summary(best.get("label") or best.get("text"), score and float(score), count, result.get("value"))
 
 
 def encode_brief(outcome: Outcome) -> bytes:
@@ -116,6 +140,15 @@ def judge(check: Check, outcome: Outcome) -> str | None:
     return fault and f"the check on {Path(check.input).name} failed: {fault}"
 
 
+def _answers_within(result: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """Those of a chain's later models."""
+    for later in (detection["then"] for detection in result.get("detections", ()) if "then" in detection):
+        yield from _answers_within(later)
+        yield from later.get("detections", ())
+        if "detections" not in later and (answer := answer_in(later)):
+            yield {"label": answer[0], "score": answer[1]}
+
+
 def _fault(check: Check, outcome: Outcome) -> str | None:
     if not outcome.ok:
         return f"{outcome.status}: {outcome.error}"
@@ -126,6 +159,10 @@ def _fault(check: Check, outcome: Outcome) -> str | None:
         found = [{"label": label, "score": result["score"]}]
     elif "classes" in result:
         found = found[:1]  # a classifier lists its runners-up too, and they are not its answer
+    elif result.get("text"):
+        found = [{"label": result["text"], "score": result["score"]}]
+    if check.expect is not None:
+        found = [*_answers_within(result), *found]
     wanted = [item for item in found if check.expect in (None, item.get("label"), str(item.get("class")))]
     scores = [item.get("score", item.get("fraction")) or 0.0 for item in wanted]
     if (check.expect is not None or check.min_score is not None) and not wanted:
@@ -137,3 +174,21 @@ def _fault(check: Check, outcome: Outcome) -> str | None:
     if check.max_latency_ms is not None and took_ms > check.max_latency_ms:
         return f"it took {took_ms:.3g} ms, over `max_latency_ms` {check.max_latency_ms:g}."
     return None
+
+
+def moved(result: Mapping[str, Any], place: Callable[[float, float], list[float]]) -> dict[str, Any]:
+    """A copy, in which every point is where `place` puts it."""
+
+    def one(found: Mapping[str, Any]) -> dict[str, Any]:
+        found = dict(found)
+        if box := found.get("box"):
+            found["box"] = place(*box[:2]) + place(*box[2:])
+        if polygon := found.get("polygon"):
+            found["polygon"] = [place(*corner) for corner in polygon]
+        if points := found.get("keypoints"):
+            found["keypoints"] = [it | dict(zip("xy", place(it["x"], it["y"]), strict=True)) for it in points]
+        if "then" in found:
+            found["then"] = moved(found["then"], place)
+        return found
+
+    return {key: [*map(one, value)] if key in ("detections", "poses") else value for key, value in result.items()}

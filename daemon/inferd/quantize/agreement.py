@@ -130,6 +130,7 @@ _MEASURES: dict[str, Callable[[Result, Result, float], Share]] = {
     "segment": _masks,
     "embed": _embeddings,
     "anomaly": _anomalies,
+    "text": lambda old, new, threshold: (float(old["text"] == new["text"]), 1),
     "regress": _estimates,
     "tensors": _tensors,
 }

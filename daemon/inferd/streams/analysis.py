@@ -17,6 +17,7 @@ from inferd.streams.plan import Plan
 from inferd.streams.regions import RegionChooser
 from inferd.streams.scores import Scores
 from inferd.streams.services import Services
+from inferd.streams.tracking.answers import Answers
 from inferd.streams.tracking.geometry import centre
 from inferd.streams.tracking.track import Sighting
 from inferd.streams.tracking.tracker import Tracker
@@ -55,7 +56,7 @@ class Analyzer:
             plan.model_size, plan.rules.view, plan.most_runs, plan.budget_s
         )
 
-    async def analyze(self, sample: Sample, tracker: Tracker, whole: bool) -> Analysis:
+    async def analyze(self, sample: Sample, tracker: Tracker | Answers, whole: bool) -> Analysis:
         """With `whole`, the model sees the whole view, whatever regions it also sees."""
         plan, started = self._plan, self._clock()
         if self.scores:
@@ -63,8 +64,8 @@ class Analyzer:
         async with self._feed.turn(sample) as sample:
             motion = await self._feed.motion(sample) if plan.has_boxes else None
             regions = self._regions(motion, tracker, sample.arrived, whole)
-            analysis = Analysis(sample, len(regions) or 1)
-            outcome = await self._submit(analysis, regions, started)
+            analysis = Analysis(sample, len(regions or plan.options.crops) or 1)
+            outcome = await self._submit(analysis, regions, tracker, started)
         analysis.outcome = None if self._gave_way(outcome) else outcome
         if not outcome.ok:
             self._took(analysis, started)
@@ -79,7 +80,9 @@ class Analyzer:
         if self.scores:
             self.scores.close()
 
-    async def _submit(self, analysis: Analysis, regions: tuple[Box, ...], started: float) -> Outcome:
+    async def _submit(
+        self, analysis: Analysis, regions: tuple[Box, ...], tracker: Tracker | Answers, started: float
+    ) -> Outcome:
         plan, sample = self._plan, analysis.sample
         if plan.stateful and (self._pin is None or self._pin.lost):
             self._release_pin()
@@ -93,18 +96,39 @@ class Analyzer:
                 return []
             self._took(analysis, started)
             is_sure = self._sift(analysis, outcome)
-            return [*analysis.result.get("detections", ())]
+            found = analysis.result.get("detections", ())
+            if not (plan.then and isinstance(tracker, Tracker)):
+                return []
+            answered = tracker.answered([tuple(one["box"]) for one in found], sample.arrived)
+            return [one for place, one in enumerate(found) if place not in answered]
 
         asked = Submission(plan.spec.model, sample.form, sample.payload or b"", partial(resolve, ended))
         asked.options, asked.deadline_ms, asked.pin = replace(plan.options, regions=regions), self._wait_ms, self._pin
         asked.caller, asked.flow, asked.inferred = Caller.STREAM, self._flow, analysis.inferences.append
         asked.cascade = Cascade(plan.then, choose) if plan.then else None
         self._chains.submit(asked)
-        if (outcome := await ended).ok:
-            if not plan.then:
-                choose(outcome)
-            analysis.sightings = plan.filters.sightings(analysis.result, analysis.found) if is_sure else []
+        if not (outcome := await ended).ok:
+            return outcome
+        if plan.reads_zones:
+            return self._sift_zones(analysis, outcome)
+        if not plan.then:
+            choose(outcome)
+        if is_sure and plan.answers:
+            analysis.sightings = plan.filters.answer(analysis.result, analysis.found, None)
+        elif is_sure:
+            analysis.sightings = plan.filters.sightings(analysis.result, analysis.found)
         return outcome
+
+    def _sift_zones(self, analysis: Analysis, job: Outcome) -> Outcome:
+        filters, zones = self._plan.filters, {}
+        for zone, each in zip(self._plan.spec.zones, analysis.inferences, strict=True):
+            if not each.outcome.ok:
+                return each.outcome
+            zones[zone] = result = each.outcome.result()
+            analysis.result["image"] = result.pop("image")
+            analysis.sightings += filters.answer(result, filters.sift(result), zone)
+        analysis.result["zones"] = zones
+        return job
 
     def _sift(self, analysis: Analysis, outcome: Outcome) -> bool:
         """Fill in what counts of the first model's answer. Gives whether events may follow from it."""
@@ -132,7 +156,7 @@ class Analyzer:
         if self.regions:
             self.regions.took(analysis.runs, self._clock() - started)
 
-    def _regions(self, motion: Motion | None, tracker: Tracker, now: float, whole: bool) -> tuple[Box, ...]:
+    def _regions(self, motion: Motion | None, tracker: Tracker | Answers, now: float, whole: bool) -> tuple[Box, ...]:
         if not self.regions or motion is None:
             return ()
         if (filters := self._plan.filters).ignore:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from inferd.core.stream_view import Counters, Still
+from inferd.core.stream_view import Answering, Counters, Still
 from inferd.manifest.streams import source_kind
 from inferd.mqtt.connection import Connection
 from inferd.streams.events import Origin
@@ -44,6 +44,10 @@ class BaseStream(ABC):
     @property
     def runnable(self) -> bool:
         return self.plan.obstacle is None
+
+    @property
+    def answering(self) -> Answering:
+        return "places" if self.plan.answers else "tracks" if self.plan.then else None
 
     @property
     def notice(self) -> str | None:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import UNSET, Struct, UnsetType
 
 from inferd.core.jobs import Box
+from inferd.protocol.replies import Answer
 
 
 class Origin(Struct, frozen=True, omit_defaults=True):
@@ -25,7 +26,7 @@ class BestSighting(Struct):
 class Event(Struct, kw_only=True):
     """As it is on the bus. A subscriber may fill in fields for those that come after it."""
 
-    event: Literal["enter", "leave", "cross", "dwell"]
+    event: Literal["enter", "leave", "cross", "dwell", "answer"]
     node: str
     stream: str
     source: str
@@ -36,6 +37,9 @@ class Event(Struct, kw_only=True):
     score: float | None
     box: Box | None
     then: Mapping[str, Any] | UnsetType = UNSET
+    answer: Answer | UnsetType | None = UNSET
+    votes: int | UnsetType = UNSET
+    settled: bool | UnsetType = UNSET
     line: str | UnsetType = UNSET
     direction: Literal["in", "out"] | UnsetType = UNSET
     reason: str | UnsetType = UNSET
@@ -55,3 +59,8 @@ class Event(Struct, kw_only=True):
     @property
     def ends_track(self) -> bool:
         return self.event == "leave" and self.zone is None
+
+    @property
+    def answers_place(self) -> bool:
+        """Whether it is the answer of a zone or a whole picture, which has no other event."""
+        return self.event == "answer" and self.box is None

@@ -8,7 +8,7 @@ from typing import Any
 from inferd._tracking import overlaps
 from inferd.core.jobs import Box
 from inferd.manifest.streams import Polygon
-from inferd.protocol.replies import label_of
+from inferd.protocol.replies import answer_in, label_of
 from inferd.streams.tracking.geometry import clipped, contains, foot
 from inferd.streams.tracking.track import Sighting
 from inferd.util.boxes import area
@@ -70,6 +70,17 @@ class Filters:
             return seen
         # Two classes may share a label, and without boxes they are one thing.
         return seen if self.task == "detect" else [*{pair[0].label: pair for pair in reversed(seen)}.values()][::-1]
+
+    def answer(self, result: dict[str, Any], found: list[Item], zone: str | None) -> list[tuple[Sighting, Item]]:
+        """The one answer of a model that gives no boxes, if it has one."""
+        if self.task in FOUND:
+            seen = self.sightings(result, found)[:1]
+        else:
+            seen = [(Sighting("", said[1], answer=said[0]), result)] if (said := answer_in(result)) else []
+        for sighting, _ in seen:
+            sighting.zone, sighting.answer = zone, sighting.label or sighting.answer
+            sighting.label = sighting.answer if isinstance(sighting.answer, str) else ""
+        return seen
 
     def is_ignored(self, point: tuple[float, float]) -> bool:
         return any(contains(polygon, point) for polygon in self.ignore)

@@ -17,6 +17,7 @@ from inferd.streams.plan import Plan
 from inferd.streams.services import Services
 from inferd.streams.subscribers.base import Subscriber, Subscription, subscribe_all
 from inferd.streams.subscribers.totals import line_totals
+from inferd.streams.tracking.answers import Answers
 from inferd.streams.tracking.track import Change
 from inferd.streams.tracking.tracker import Tracker
 from inferd.util.futures import background, is_set_within
@@ -35,7 +36,7 @@ class Handover:
     """What a pipeline leaves to the one that takes its place, so that a change of settings gives no events."""
 
     origin: Origin
-    tracker: Tracker
+    tracker: Tracker | Answers
     subscribers: Mapping[str, Subscriber]
     model_sha: str | None
 
@@ -57,7 +58,7 @@ class Pipeline:
         self.state: dict[str, Any] = {}
         self.must_look = True  # at all of the next frame, even if nothing moves
         self.overflowed = False  # it has had to leave out objects that count
-        self.tracker = handover.tracker if handover else Tracker(plan.rules, services.track_numbers)
+        self.tracker = handover.tracker if handover else _tracker_for(plan, services)
         self._plan, self._spec, self._services = plan, plan.spec, services
         self._reporter, self._clock = services.reporter, services.clock
         self._analyzer = Analyzer(plan, services, origin, feed)
@@ -125,7 +126,7 @@ class Pipeline:
     def hand_over(self) -> Handover:
         """Stop, and leave what is in view to a successor."""
         handover = Handover(self.origin, self.tracker, self._subscribers, self._model_sha)
-        self.tracker = Tracker(self._plan.rules, self._services.track_numbers)
+        self.tracker = _tracker_for(self._plan, self._services)
         self._stop()
         return handover
 
@@ -190,9 +191,11 @@ class Pipeline:
         self._looked_at, self.must_look = self._clock(), scores is not None and not scores.is_steady
         self.overflowed |= analysis.overflowed
         changes = self.tracker.see([sighting for sighting, _ in analysis.sightings], sample.arrived)
-        if self._plan.task == "detect":
+        if isinstance(self.tracker, Answers):
+            analysis.result |= self._answers()
+        elif self._plan.task == "detect":
             for sighting, item in analysis.sightings:
-                item["track"] = sighting.track
+                self.tracker.annotate(sighting, item)
         result = self._reporter.result(self.origin, self._spec.model, outcome, analysis.result, sample.arrived)
         self.latest.replace(sample, result)
         self._answered_again.set()
@@ -232,16 +235,28 @@ class Pipeline:
 
     def _counted(self) -> dict[str, Any]:
         zeros, tracker = dict.fromkeys(self._plan.counted, 0), self.tracker
-        zones = {zone: zeros | tracker.counts(zone) for zone in self._spec.zones}
-        state: dict[str, Any] = {"counts": zeros | tracker.counts(), "zones": zones}
+        zones = {} if self._plan.answers else {zone: zeros | tracker.counts(zone) for zone in self._spec.zones}
+        state: dict[str, Any] = {"counts": zeros | tracker.counts(), "zones": zones} | self._answers()
         for subscriber in self._subscribers.values():
             state |= subscriber.state()
         return state
+
+    def _answers(self) -> dict[str, Any]:
+        if not isinstance(self.tracker, Answers):
+            return {}
+        answers = self.tracker.answers()
+        return {"answer": answers[None]} if None in answers else {"answers": answers}
+
+
+def _tracker_for(plan: Plan, services: Services) -> Tracker | Answers:
+    if plan.answers:
+        return Answers(plan.rules, services.track_numbers, enters=plan.task == "classify" and not plan.reads_zones)
+    return Tracker(plan.rules, services.track_numbers)
 
 
 def idle_state(plan: Plan, services: Services, origin: Origin, health: str, problem: str | None) -> dict[str, Any]:
     """The `state` of a stream that does not run."""
     zeros = dict.fromkeys(plan.counted, 0)
-    zones = {} if plan.obstacle else dict.fromkeys(plan.spec.zones, zeros)
+    zones = {} if plan.obstacle or plan.answers else dict.fromkeys(plan.spec.zones, zeros)
     state = {"source_health": health, "counts": zeros, "zones": zones} | line_totals(plan, services.totals, origin)
     return state | ({"problem": problem} if problem else {})

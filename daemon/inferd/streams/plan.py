@@ -4,28 +4,31 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from msgspec import structs
+
 from inferd.capture.watched import Watched
-from inferd.core.jobs import Options
+from inferd.core.jobs import Options, Outline
 from inferd.core.model_info import ModelInfo
 from inferd.errors import SetupError
 from inferd.manifest.document import Manifest
 from inferd.manifest.local import Limits
-from inferd.manifest.models import ModelSpec
+from inferd.manifest.models import EVERY_BOX, ModelSpec, by_label
 from inferd.manifest.problems import quoted
-from inferd.manifest.streams import SourceSpec, StreamSpec, source_kind
+from inferd.manifest.streams import Polygon, SourceSpec, StreamSpec, source_kind
 from inferd.streams.feeds.windows import Windowing, windowing_for
 from inferd.streams.findings import ANOMALY, FOUND, Filters
+from inferd.streams.labels import Labels
 from inferd.streams.readings.layout import Layout, layout_for
 from inferd.streams.regions import AUTO_RUNS
 from inferd.streams.scores import Scoring, scoring_for
 from inferd.streams.tracking.geometry import WHOLE
 from inferd.streams.tracking.places import TrackRules
-from inferd.util.boxes import area
-from inferd.util.spelling import suggestion
+from inferd.util.boxes import area, bounds
 
 _USUAL_RESULTS = 20  # a detector's
 _SPARE_RESULTS = 200  # asked for besides, so that boxes which the filters drop crowd out none that count
 _LEAVE_AFTER_MS = 3000
+_ANSWERING = ("classify", "text", "regress")
 PROOF_S = 0.15  # two frames at the usual rate. A window needs no second: a bang is over by then
 
 
@@ -42,6 +45,7 @@ class Plan:
     windowing: Windowing | None = None
     scoring: Scoring | None = None
     task: str = ""
+    answers: bool = False  # each zone, or the whole picture, has one answer at a time
     stateful: bool = False  # each sender keeps to one worker, which remembers it
     remembers: bool = False  # the model itself has state
     raw: bool = False
@@ -66,6 +70,10 @@ class Plan:
         return self.takes == "pictures" and self.task == "detect"
 
     @property
+    def reads_zones(self) -> bool:
+        return self.answers and bool(self.spec.zones)
+
+    @property
     def takes_readings(self) -> bool:
         return self.spec.fields is not None and self.source is not None and source_kind(self.source.url) == "mqtt"
 
@@ -78,7 +86,7 @@ class Plan:
         """Whether both run, and look at one scene for one kind of thing."""
         if self.obstacle or self.off or self.source is None or before.source is None:
             return False
-        scenes = [(plan.spec.source, plan.task, plan.takes) for plan in (self, before)]
+        scenes = [(plan.spec.source, plan.task, plan.takes, plan.answers, plan.reads_zones) for plan in (self, before)]
         return scenes[0] == scenes[1] and (self.source.url, self.source.rotate) == (
             before.source.url,
             before.source.rotate,
@@ -105,13 +113,13 @@ def make_plan(spec: StreamSpec, source: SourceSpec, on_mqtt: bool, model: ModelS
         )
     _check_keys(spec, info, pictures)
 
-    names = _Labels(spec, info)
-    by_label = spec.threshold if isinstance(spec.threshold, dict) else {}
+    names = Labels(spec, info)
+    thresholds = spec.threshold if isinstance(spec.threshold, dict) else {}
     stated = None if isinstance(spec.threshold, dict) else spec.threshold
     filters = Filters(
         task=info.task,
         threshold=(info.threshold or 0.0) if stated is None else stated,
-        thresholds={names.reported(label, "threshold"): score for label, score in by_label.items()},
+        thresholds={names.reported(label, "threshold"): score for label, score in thresholds.items()},
         rename=names.rename,
         crop=spec.crop,
         ignore=spec.ignore,
@@ -127,6 +135,14 @@ def make_plan(spec: StreamSpec, source: SourceSpec, on_mqtt: bool, model: ModelS
         classes = names.behind(chosen) if chosen and names.rename else spec.classes
         asked = most_results + _SPARE_RESULTS if most_results else None
         options = Options(threshold=filters.least, max_results=asked, classes=classes, crop=spec.crop)
+    answers = pictures and info.task in _ANSWERING and (info.task != "classify" or info.exclusive or bool(spec.zones))
+    if answers and spec.zones:
+        outlines = tuple(map(_outline, spec.zones.values()))
+        options = structs.replace(options, crop=None, crops=tuple(map(bounds, spec.zones.values())), outlines=outlines)
+    own = {label if label == EVERY_BOX else names.of_model(label): it for label, it in by_label(model.then).items()}
+    added = {
+        label if label == EVERY_BOX else names.reported(label, "then"): it for label, it in by_label(spec.then).items()
+    }
     most_runs = AUTO_RUNS if spec.regions is True or spec.regions == "auto" else int(spec.regions)
     closely = most_runs > 0 and pictures and info.task == "detect" and not info.stateful
     scoring = scoring_for(spec, model, info, windowing, source)
@@ -141,6 +157,7 @@ def make_plan(spec: StreamSpec, source: SourceSpec, on_mqtt: bool, model: ModelS
         takes="pictures" if pictures else "windows" if windowing else "requests",
         windowing=windowing,
         task=info.task,
+        answers=answers,
         scoring=scoring,
         stateful=info.stateful or bool(windowing and windowing.pinned),
         raw=model.payload == "raw",
@@ -161,12 +178,23 @@ def make_plan(spec: StreamSpec, source: SourceSpec, on_mqtt: bool, model: ModelS
         budget_s=min(1 / spec.fps, model.timeout_ms / 3000),
         counted=counted,
         labels=labels,
-        then={names.reported(name, "then"): second for name, second in spec.then.items()},
+        then=added if EVERY_BOX in added else own | added,
     )
 
 
 def _check_keys(spec: StreamSpec, info: ModelInfo, pictures: bool) -> None:
-    for key in ("zones", "then", "lines", "min_area"):
+    if spec.zones and info.task != "detect":
+        if not (pictures and info.task in _ANSWERING and not info.stateful):
+            needs = "a model of pictures that detects, classifies, reads text or regresses"
+            raise SetupError(f"`zones` needs {needs}, and model {spec.model} is none. Remove it.")
+        if spec.smooth > 1 or spec.dwell_s:
+            key, instead = ("smooth", "`leave_after_ms`") if spec.smooth > 1 else ("dwell_s", "a rule's `for_s`")
+            raise SetupError(f"`{key}` does not apply to zones that a model reads. Remove it, and use {instead}.")
+        if flat := next((name for name, zone in spec.zones.items() if not area(bounds(zone))), None):
+            raise SetupError(
+                f"the zone {quoted(flat)} has no area, so there is nothing to read. Move its corners apart."
+            )
+    for key in ("then", "lines", "min_area"):
         if getattr(spec, key) and not (pictures and info.task == "detect"):
             raise SetupError(f"`{key}` needs boxes, and model {spec.model} is no detector of pictures. Remove it.")
     for key in ("snapshot", "crop", "ignore"):
@@ -182,11 +210,11 @@ def _check_keys(spec: StreamSpec, info: ModelInfo, pictures: bool) -> None:
 def _hindrances(spec: StreamSpec, info: ModelInfo) -> Iterator[str]:
     """Why the stream, or a zone or line of it, can never give an event."""
     never = "it can never give an event, since"
-    if info.task not in (*FOUND, ANOMALY, "regress"):
+    if info.task not in (*FOUND, ANOMALY, *_ANSWERING):
         fix = (
             f"Give it `task: {info.advice['task']}`."
             if "task" in info.advice
-            else "Only detect, classify and anomaly give events."
+            else "Only detect, classify, anomaly, text and regress give events."
         )
         yield f"{never} model {spec.model}'s task is {info.task}. {fix}"
     if info.task == ANOMALY and info.threshold is None and spec.threshold is None and spec.baseline_s is None:
@@ -204,6 +232,12 @@ def _hindrances(spec: StreamSpec, info: ModelInfo) -> Iterator[str]:
                 yield f"its {kind} {quoted(name)} can never give an event, since it lies outside `crop`. Move it."
 
 
+def _outline(zone: Polygon) -> Outline | None:
+    """A zone of four corners is straightened, unless it is upright already."""
+    is_upright = len({x for x, _ in zone}) == len({y for _, y in zone}) == 2
+    return Outline("points", zone) if len(zone) == 4 and not is_upright else None
+
+
 def _may_take_pictures(info: ModelInfo) -> bool:
     """`task: tensors` fits a picture to an input that can hold one."""
     return info.task == "tensors" and len(info.inputs) == 1 and len(info.inputs[0].shape) >= 3
@@ -213,39 +247,3 @@ def _picture_size(info: ModelInfo) -> tuple[int, int] | None:
     """From an input's shape, wherever its channels are."""
     sides = max(([side for side in tensor.shape if side > 4] for tensor in info.inputs), key=len, default=[])
     return (sides[1], sides[0]) if len(sides) == 2 else None
-
-
-class _Labels:
-    """Classes are named in any letter case or by number. These give the label under which one is reported."""
-
-    def __init__(self, spec: StreamSpec, info: ModelInfo) -> None:
-        self._labels = info.labels
-        self._known = {label.casefold(): label for label in reversed(info.labels) if label}
-        self._new = {new.casefold(): self._known.get(new.casefold(), new) for new in reversed(spec.rename.values())}
-        self.rename = {self._own(old, "rename"): self._new[new.casefold()] for old, new in spec.rename.items()}
-
-    def of_model(self, name: str) -> str:
-        own = self._own(name, "classes")
-        return self.rename.get(own, own)
-
-    def reported(self, name: str, key: str) -> str:
-        if name.casefold() in self._new:
-            return self._new[name.casefold()]
-        if (own := self._own(name, key)) in self.rename:
-            raise SetupError(f"`{key}` has {quoted(name)}, which is renamed. Use {quoted(self.rename[own])}.")
-        return own
-
-    def behind(self, reported: list[str]) -> tuple[str, ...]:
-        """The model's labels that are reported as one of these."""
-        own = [label for label in reported if label.casefold() in self._known or label.casefold() not in self._new]
-        renamed = [old for old, new in self.rename.items() if new in reported]
-        return tuple(dict.fromkeys([label for label in own if label not in self.rename] + renamed))
-
-    def _own(self, name: str, key: str) -> str:
-        if name.casefold() in self._known:
-            return self._known[name.casefold()]
-        if name.isascii() and name.isdigit() and len(name) < 10:
-            return (self._labels[int(name)] if int(name) < len(self._labels) else None) or str(int(name))
-        known = [*self._known.values(), *self._new.values()]
-        fix = suggestion(name, known) if self._known else "Add `labels` to the model, or give class numbers."
-        raise SetupError(f"`{key}` has {quoted(name)}, which is not one of the model's labels. {fix}")

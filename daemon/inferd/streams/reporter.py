@@ -19,6 +19,7 @@ from inferd.protocol.topics import with_parent
 from inferd.streams.events import Event, Origin
 from inferd.streams.outbox.outbox import Outbox
 from inferd.streams.tracking.track import Change
+from inferd.streams.tracking.votes import slimmed
 
 _MOST_UNSENT_BYTES = 1 << 20  # on a slow line, live messages give way to events and state
 _WAITS_FOR_ROOM = 20
@@ -58,7 +59,8 @@ class Reporter(ABC):
         return fields
 
     def event(self, origin: Origin, change: Change, at: float, model_sha: str | None) -> Event:
-        seen = change.sighting
+        seen, verdict = change.sighting, change.verdict
+        own = verdict if change.event == "answer" else None
         self._events[origin.stream] += 1
         return Event(
             event=change.event,
@@ -67,9 +69,12 @@ class Reporter(ABC):
             label=seen.label,
             zone=change.zone,
             track=change.track,
-            score=seen.score,
+            score=own.score if own else seen.score,
             box=seen.box,
-            then=UNSET if seen.then is None else seen.then,
+            then=UNSET if seen.then is None else slimmed(seen.then),
+            answer=verdict.answer if verdict else UNSET,
+            votes=own.votes if own else UNSET,
+            settled=verdict.settled if verdict else UNSET,
             line=change.line or UNSET,
             direction=change.direction or UNSET,
             reason=change.reason or UNSET,

@@ -167,7 +167,7 @@ class Scores:
                 if not self._sums[key] and key not in newest:
                     del self._sums[key]
         count = len(self._classes)
-        best = sorted(self._sums.items(), key=lambda pair: (-pair[1], pair[0][0]))[: self._scoring.most_classes]
+        best = sorted(self._sums.items(), key=lambda pair: (-pair[1], pair[0][0] or 0))[: self._scoring.most_classes]
         result["classes"] = [
             {"class": number, "label": label, "score": round(total / count) / _UNIT} for (number, label), total in best
         ]

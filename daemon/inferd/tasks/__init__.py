@@ -15,6 +15,7 @@ _TASKS = {
     "embed": "Embed",
     "anomaly": "anomaly",
     "regress": "Regress",
+    "text": "Text",
     "tensors": "Tensors",
     "embedding_table": "EmbeddingTable",
     "nms": "Nms",
@@ -22,5 +23,6 @@ _TASKS = {
 
 
 def make_task(name: str, model: "ModelContext") -> "Task":
-    task: Task = getattr(import_module(f"{__name__}.{name}"), _TASKS[name])(model)
+    module, maker = ("coded", "Coded") if model.bundle.spec.code and name != "detect" else (name, _TASKS[name])
+    task: Task = getattr(import_module(f"{__name__}.{module}"), maker)(model)
     return task

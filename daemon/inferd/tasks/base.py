@@ -66,6 +66,9 @@ class Task(ABC):
     fixed_inputs: tuple[Array, ...] = ()  # what the inputs after the first get, when a request brings a picture
     prunes = False  # whether the runtime may skip the boxes whose scores are under the threshold
     letterboxed = False  # a convolutional detector that pads its pictures, so that the runtime may skip the padding
+    sizes_itself = False  # a picture goes to `sized` in place of `prepare`
+    rewritable = True  # whether the runtime may rewrite a picture model
+    exclusive = False  # only one of a classifier's classes can hold at a time
     span = (0.0, 1.0)  # of a picture's values in the input
 
     def __init__(self, model: ModelContext) -> None:
@@ -81,6 +84,10 @@ class Task(ABC):
             "this model takes tensors and no pictures, and the payload is no JSON, MessagePack or .npy file. "
             "Send one of those, or set `payload: raw` for the input's bare bytes."
         )
+
+    def sized(self, request: Request) -> tuple[Array, Any]:
+        """A first input of the size that suits `request.picture`, and the context."""
+        raise NotImplementedError
 
     def feed(self, request: Request) -> Runs:
         """The runs for `request.audio`."""

@@ -18,6 +18,8 @@ _FEWEST_KEYPOINTS = 5
 
 def choose_task(model: ModelContext) -> str:
     spec, inputs, outputs = model.bundle.spec, model.inputs, model.outputs
+    if spec.pattern or spec.decoder in ("ctc", "slots") or (model.file.characters and not spec.decoder):
+        return "text"
     if spec.decoder:
         return "detect"
     if not inputs:

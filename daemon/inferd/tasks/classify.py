@@ -8,10 +8,11 @@ import numpy as np
 from inferd import _native
 from inferd.errors import excerpt, model_error
 from inferd.formats.description import Tensor
-from inferd.formats.labels import packed_labels
+from inferd.formats.labels import OPEN_HEAD, packed_labels
 from inferd.inputs import Array
 from inferd.inputs.pictures import Geometry
 from inferd.inputs.tensors import dequantize
+from inferd.protocol.replies import UNKNOWN
 from inferd.protocol.requests import Request
 from inferd.tasks.base import ModelContext, Result
 from inferd.tasks.picture_task import PictureTask, check_steps, core_shape, misfit, readable, result
@@ -94,6 +95,10 @@ class Classify(PictureTask):
         least = 0.0 if self._activation or self._binary or holds_probabilities(self._scores) else -math.inf
         self._selector = Selector(model, self._count + self._binary, threshold=least, max_results=5)
         self.labels = self._selector.labels
+        names = model.file.operator_names
+        is_each_apart = self._scores.role == "probabilities" and "Sigmoid" in names and "Softmax" not in names
+        self.exclusive = self._binary or not (is_each_apart or self._activation is sigmoid)
+        self._may_not_know = OPEN_HEAD in model.file.packed  # its last score is then that of `unknown`
         self.threshold = self._selector.threshold if math.isfinite(self._selector.threshold) else None
 
     def verify(self, outputs: Sequence[Array]) -> None:
@@ -121,11 +126,23 @@ class Classify(PictureTask):
         else:
             scores = readable(outputs[self._place], self._scores)
         label = self._selector.label
+        if self._may_not_know:
+            return result(context, "classes", self._or_unknown(scores[0].ravel(), most, threshold, allowed))
         classes = [
             {"class": number, "label": label(number), "score": round(score, 6)}
             for number, score in _native.top_k(*scores, most, threshold, allowed)
         ]
         return result(context, "classes", classes)
+
+    def _or_unknown(self, scores: Array, most: int, threshold: float, allowed: bytes | None) -> list[Result]:
+        """`unknown` stands first or not at all. No key hides it, or the next best would pass for the answer."""
+        first = [{"class": None, "label": UNKNOWN, "score": round(float(scores[-1]), 6)}] * int(
+            scores.argmax() == len(scores) - 1
+        )
+        known = _native.top_k(scores[:-1], (0.0, 0), most, threshold, allowed)
+        return [*first, *({"class": n, "label": self._selector.label(n), "score": round(s, 6)} for n, s in known)][
+            :most
+        ]
 
     def _real(self, outputs: Sequence[Array]) -> Array:
         scores = dequantize(outputs[self._place], self._scores.quantization).astype(np.float32).ravel()

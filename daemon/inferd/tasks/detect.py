@@ -13,12 +13,14 @@ from inferd.manifest.models import ModelSpec
 from inferd.protocol.requests import Request
 from inferd.tasks.base import ModelContext, Result
 from inferd.tasks.decoders import choices, find_decoder, fitting_decoders
-from inferd.tasks.decoders.base import Belied, Decoder, check_scores
+from inferd.tasks.decoders.base import Belied, Decoder, Shapes, check_scores
+from inferd.tasks.decoders.coded import Coded
 from inferd.tasks.picture_task import AS_GIVEN, PictureTask, check_steps, misfit, placed, require_size, result
 from inferd.tasks.pose import keypoints
 from inferd.tasks.selection import Selector
 from inferd.tasks.tensors import Tensors
 
+_SIDES = 320, 960  # the least and the most of the longer side, where a picture keeps its own size
 _UNTUNED = (ModelSpec().iou, ModelSpec().sigma)
 
 
@@ -29,14 +31,24 @@ class Detect(PictureTask):
         own_range = model.inputs[0].rescaled and model.inputs[0].dtype == "float32"
         super().__init__(model, decoder.recipe._replace(mean=None, std=None) if own_range else decoder.recipe)
         self._selector = Selector(
-            model, decoder.classes, threshold=decoder.threshold, max_results=20, background=decoder.background
+            model,
+            decoder.classes,
+            threshold=decoder.threshold,
+            max_results=decoder.most_results,
+            background=decoder.background,
         )
+        spec = model.bundle.spec
+        self.sizes_itself = decoder.any_size and model.file.has_open_width and not (spec.size or spec.resize)
+        self.rewritable = not spec.code
         self.labels, self.threshold = self._selector.labels, self._selector.threshold
         # A caller who brings the further inputs decides the boxes' units, and so gets the outputs as they are.
         self._tensors = Tensors(model) if decoder.fixed_inputs else None
         self.batches = self._tensors is not None
 
     def verify(self, outputs: Sequence[Array]) -> None:
+        if isinstance(self._decoder, Coded):
+            self._decoder.load()
+            return
         try:
             self._decoder = _verified(self._decoder, outputs)
         except Belied as error:
@@ -59,16 +71,26 @@ class Detect(PictureTask):
             if box[0] >= box[2] or box[1] >= box[3]:
                 continue  # nothing of it is in the picture
             detection: Result = {"class": number, "label": label(number), "score": round(score, 4), "box": box}
-            if decoder.keypoints:
-                detection["keypoints"] = keypoints(decoder.keypoints, points, geometry)
-            if decoder.polygons:
-                detection["polygon"] = [[round(at, 4) for at in geometry.point(x, y)] for x, y in points]
+            names, spots, polygon = (
+                points if type(points) is Shapes else (decoder.keypoints, points, points if decoder.polygons else ())
+            )
+            if names:
+                detection["keypoints"] = keypoints(names, spots, geometry)
+            if polygon or decoder.polygons:
+                detection["polygon"] = [[round(at, 4) for at in geometry.point(x, y)] for x, y in polygon]
             detections.append(detection)
         return result(context, "detections", detections)
+
+    def _size_for(self, width: float, height: float) -> tuple[tuple[int, int], int]:
+        scale = min(max(max(width, height), _SIDES[0]), _SIDES[1]) / max(width, height)
+        across, down = (max(round(side * scale / 32), 1) * 32 for side in (width, height))
+        return (across, down), across
 
 
 def _decoder_for(model: ModelContext) -> Decoder:
     require_size(model)
+    if model.bundle.spec.code:
+        return Coded(model)
     decoder = find_decoder(model)
     if decoder is None:
         if fitting := fitting_decoders(model):

@@ -1,22 +1,25 @@
 """What the tasks that look at pictures share: reading the input's layout, and choosing how pictures go into it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from inferd.core.jobs import Frame
+from inferd.core.jobs import Box
 from inferd.errors import InferenceError, model_error
 from inferd.formats.description import SCORE_PER_LOGIT, Tensor, real_span
 from inferd.inputs import Array, Buffer
-from inferd.inputs.pictures import Geometry, PictureInput
+from inferd.inputs.pictures import Geometry, Picture, PictureInput
 from inferd.inputs.tensors import dequantize
-from inferd.protocol.requests import Pixels, Request, SharedPicture
+from inferd.protocol.requests import Request
 from inferd.tasks.base import ModelContext, Result, Task
 from inferd.tasks.recipes import ULTRALYTICS, UNIT, UNKNOWN_RECIPE, PictureRecipe, settled
 
 _NATIVE_DTYPES = ("uint8", "int8", "float32")
 _SMALLEST_SIDE = 8
+_SIZED_SIDE = 1024  # enough for any input that a task sizes itself
 _COARSEST_STEP = 0.25  # of a score
 
 
@@ -123,7 +126,7 @@ class PictureTask(Task):
             recipe = ULTRALYTICS if model.file.ultralytics["task"] == "semantic" else UNIT
         self._picture: PictureInput | None = None
         self._refusal: str | None = None
-        canvas = canvas_of(inputs[0]) if inputs else None
+        self._canvas = canvas = canvas_of(inputs[0]) if inputs else None
         needed = not optional or (canvas is not None and takes_pictures(model, inputs[0]))
         if canvas is None:
             if needed:
@@ -150,13 +153,48 @@ class PictureTask(Task):
                 raise model_error(self._refusal)
             super().prepare(request, buffer)
         assert self._picture is not None and request.picture is not None
-        if isinstance(request.picture, Frame):
-            return self._picture.from_frame(request.picture, buffer, request.options.crop)
-        if isinstance(request.picture, Pixels):
-            return self._picture.from_pixels(request.picture, buffer, request.options.crop)
-        if isinstance(request.picture, SharedPicture):
-            return self._picture.from_shared(request.picture, buffer, request.options.crop)
-        return self._picture.from_file(request.picture, buffer, request.options.crop)
+        if any(request.options.outlines) and self.model.bundle.spec.align:
+            picture, crop, _, straightened = self._source(request)
+            return straightened(self._picture.fill(picture, buffer, crop))
+        return self._picture.fill(request.picture, buffer, request.options.crop)
+
+    def sized(self, request: Request) -> tuple[Array, Geometry]:
+        assert self._picture is not None and self._canvas is not None
+        picture, crop, size, straightened = self._source(request)
+        (width, height), padded_width = self._size_for(*size)
+        _, _, channels, planar = self._canvas
+        buffer = np.empty(
+            (1, channels, height, width) if planar else (1, height, width, channels), self.model.inputs[0].dtype
+        )
+        geometry = straightened(self._picture.resized(width, height).fill(picture, buffer, crop))
+        spare = [(0, (padded_width - width) * (axis == 2 + planar)) for axis in range(4)]
+        return np.pad(buffer, spare, constant_values=sum(self.span) / 2) if padded_width > width else buffer, geometry
+
+    def _size_for(self, width: float, height: float) -> tuple[tuple[int, int], int]:
+        """For a task that `sizes_itself`: what a picture of this size is stretched to, and the width with padding."""
+        raise NotImplementedError
+
+    def _source(
+        self, request: Request
+    ) -> tuple[Picture, Box | None, tuple[float, float], Callable[[Geometry], Geometry]]:
+        """The picture to fit, its part, that part's size in pixels, and the way on to the request's own picture."""
+        assert self._canvas is not None and request.picture is not None
+        crop, (outline, *_) = request.options.crop, request.options.outlines or (None,)
+        least = (_SIZED_SIDE, _SIZED_SIDE) if self.sizes_itself else (self._canvas.width, self._canvas.height)
+        colours = PictureInput(*least, 3, np.uint8, max_megapixels=self.model.limits.max_megapixels)
+        picture, size = colours.opened(request.picture, crop)
+        if outline is not None and self.model.bundle.spec.align:
+            from inferd.inputs.straightening import corners_for, straightened  # and Pillow with it
+
+            def cut(box: Box, out: Array) -> Geometry:
+                return colours.resized(out.shape[1], out.shape[0]).fill(picture, out, box)
+
+            if (corners := corners_for(outline, size, self._canvas.width / self._canvas.height)) is not None:
+                pixels, warp = straightened(cut, corners, size, least)
+                whole = partial(replace, width=size[0], height=size[1], warp=tuple(warp.ravel().tolist()))
+                return pixels, None, (pixels.width, pixels.height), whole
+        left, top, right, bottom = crop or (0, 0, 1, 1)
+        return picture, crop, (max((right - left) * size[0], 1), max((bottom - top) * size[1], 1)), lambda same: same
 
 
 AS_GIVEN = Geometry(0, 0)  # stands in when a request brought the input tensor rather than a picture

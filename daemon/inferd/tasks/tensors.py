@@ -8,6 +8,7 @@ import numpy as np
 
 from inferd.errors import bad_request
 from inferd.inputs import Array, Buffer
+from inferd.inputs.pictures import Geometry
 from inferd.inputs.ports import Port, PortMap
 from inferd.inputs.tensors import DTYPES, dequantize, quantize
 from inferd.protocol.requests import Request, over_limit
@@ -60,7 +61,13 @@ class Tensors(Task):
                 raise over_limit(self._limit)
             alias = request.outputs and request.outputs[at] in side.aliases and request.outputs[at]
             shown[alias or port.info.name] = _shown(port, values, request)
-        return {"outputs": shown}
+        if not isinstance(context, Geometry) or context.warp:
+            return {"outputs": shown}
+        image = {"width": context.width, "height": context.height, "placed": [round(at, 5) for at in context.placed()]}
+        return {
+            "image": image | ({"orientation": context.orientation} if context.orientation != 1 else {}),
+            "outputs": shown,
+        }
 
 
 def _shown(port: Port, values: Array, request: Request) -> Result:

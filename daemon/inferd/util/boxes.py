@@ -1,6 +1,6 @@
 """The overlap of two boxes, each as left, top, right and bottom in any one unit. `_tracking.overlaps` does many."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 
 def area(box: Sequence[float]) -> float:
@@ -16,3 +16,18 @@ def iou(one: Sequence[float], other: Sequence[float]) -> float:
     shared = shared_area(one, other)
     either = area(one) + area(other) - shared
     return shared / either if either > 0 else float([*one] == [*other])
+
+
+def placing(old: Sequence[float], new: Sequence[float]) -> Callable[[float, float], list[float]]:
+    """Takes each point of one box to its like in another, within the picture."""
+
+    def along(at: float, axis: int) -> float:
+        share = (at - old[axis]) / (old[axis + 2] - old[axis] or 1)
+        return round(min(max(new[axis] + share * (new[axis + 2] - new[axis]), 0), 1), 4)
+
+    return lambda x, y: [along(x, 0), along(y, 1)]
+
+
+def bounds(points: Sequence[Sequence[float]]) -> tuple[float, float, float, float]:
+    xs, ys = zip(*points, strict=True)
+    return min(xs), min(ys), max(xs), max(ys)

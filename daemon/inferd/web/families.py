@@ -89,7 +89,7 @@ def _streams(info: dict[str, Any], metrics: dict[str, Any]) -> Iterator[Metric]:
         ("stream_senders", "senders", "Senders of readings"),
         ("stream_stalled_senders", "stalled", "Senders that are well past their rhythm"),
     ):
-        yield gauge(name, help_text, ((stream, counters.get(key)) for stream, counters in streams), "stream")
+        yield gauge(name, help_text, ((stream, counters.get(key, 0)) for stream, counters in streams), "stream")
     yield gauge("outbox_events", "Events that the broker has yet to acknowledge", [(outbox["depth"],)])
     yield _counter("outbox_dropped_events", "Events given up", [(outbox["dropped"],)])
 

@@ -118,6 +118,12 @@ def _estimates(old: Result, new: Result) -> Agreement:
     return Agreement(1) if _close(before, after, _SAME_SCORE) else Agreement(0, "other values")
 
 
+def _text(old: Result, new: Result) -> Agreement | None:
+    if not (old["text"] or new["text"]):
+        return None
+    return Agreement(1) if old["text"] == new["text"] else Agreement(0, "another text" if new["text"] else "no text")
+
+
 def _embedding(old: Result, new: Result) -> Agreement:
     a, b = ([x for row in r["embedding"] for x in (row if isinstance(row, list) else [row])] for r in (old, new))
     if len(a) == len(b):
@@ -159,6 +165,7 @@ _BY_KEY: dict[str, Callable[[Result, Result], Agreement | None]] = {
     "segments": _segments,
     "poses": _poses,
     "anomalous": _anomaly,
+    "text": _text,
     "values": _estimates,
     "embedding": _embedding,
     "outputs": _outputs,

@@ -20,6 +20,7 @@ from inferd.fleet.release import CHUNK_BYTES, File, Order, Release
 from inferd.fleet.signing import Refused
 from inferd.fleet.sites import at_site, read_sites, sites_file
 from inferd.fleet.transfer import FetchError, from_broker
+from inferd.manifest.models import by_label
 from inferd.mqtt.connection import Connection
 from inferd.util.backoff import Backoff
 
@@ -160,11 +161,17 @@ class Updater:
         if self.ledger.interruptions(self.candidate) >= MOST_INTERRUPTIONS:
             raise PhaseError(End.BAD, f"the node went down {MOST_INTERRUPTIONS} times while trying this release.")
         if (sites := sites_file(release)) is not None:
-            unpack(at_site(release), self._store.path)
+            self._unpack(at_site(release))
             await self._download({"`nodes`": sites}, release.files_url)
         own = await self._store.do(self._own_part, release)
-        unpack(own, self._store.path)
+        self._unpack(own)
         await self._download(own.files, release.files_url)
+
+    def _unpack(self, release: Release) -> Workload:
+        workload, fleet = unpack(release, self._store.path), self._host.manifest.fleet
+        for name in (name for name, spec in workload.models.items() if spec.code and not (fleet and fleet.allow_code)):
+            raise Refused(f"model {name} has `code`, which this node does not take. Set its `fleet.allow_code`.")
+        return workload
 
     def _own_part(self, release: Release) -> Release:
         """With this site's values in place. It reads the store."""
@@ -222,7 +229,7 @@ class Updater:
 
     async def _check(self) -> None:
         assert self.candidate is not None
-        workload = unpack(await self._store.do(self._own_part, self.candidate.release), self._store.path)
+        workload = self._unpack(await self._store.do(self._own_part, self.candidate.release))
         self._spare_local_streams(workload)
         if lost := KeptStreams(self._host, workload).lost_source():
             raise PhaseError(End.BAD, lost)
@@ -262,7 +269,7 @@ class Updater:
 
     def _spare_local_streams(self, workload: Workload) -> None:
         for name, stream in self._host.manifest.streams.items() if workload.streams is None else ():
-            for model in (stream.model, *stream.then.values()):
+            for model in (stream.model, *by_label(stream.then).values()):
                 if model in self._host.workload.models and model not in workload.models:
                     fix = "Keep the model, or give the release `streams`."
                     raise PhaseError(End.BAD, f"it lacks model {model}, which this node's stream {name} uses. {fix}")
@@ -304,7 +311,7 @@ class Updater:
             if sites is None or not await store.do(store.lacking, [sites]):
                 own = await store.do(self._own_part, release)
                 if not await store.do(store.lacking, own.files.values()):
-                    return unpack(own, store.path)
+                    return self._unpack(own)
             log.error("the stored files of release %d are damaged, so the node goes back a step", release.number)
         except Refused as refusal:
             log.error("the stored release %d cannot be used: %s", release.number, refusal)

@@ -24,14 +24,16 @@ class TrackEvidence(Subscriber):
         self._offer([sighting for sighting, _ in analysis.sightings])
 
     def on_event(self, event: Event) -> None:
-        if event.begins_track and self._best.get(event.track) is None:  # it entered between frames
+        if (event.begins_track or event.answers_place) and self._best.get(
+            event.track
+        ) is None:  # it entered between frames
             self._offer([Sighting(event.label, event.score, event.box, track=event.track)])
         if (best := self._best.get(event.track)) is None:
             return
         event.evidence = self._id(event.track)
         if event.event == "leave":
             event.best = BestSighting(self._services.reporter.time(best.at), best.sighting.score, best.sighting.box)
-        if event.ends_track and self._best.pop(event.track) and not best.first:
+        if (event.ends_track or event.answers_place) and self._best.pop(event.track) and not best.first:
             self._keep(event.track, best.file)
 
     def _offer(self, sightings: Sequence[Sighting]) -> None:

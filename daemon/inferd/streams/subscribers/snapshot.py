@@ -10,7 +10,7 @@ class Snapshots(Subscriber):
     _shown: object = None  # the last result that was drawn: all that enters in one frame shares a picture
 
     def on_event(self, event: Event) -> None:
-        if event.event == "enter" and self._latest.result is not self._shown:
+        if (event.event == "enter" or event.answers_place) and self._latest.result is not self._shown:
             self._shown = self._latest.result
             if file := self._latest.annotated(
                 self._plan.spec.zones, _LONGEST_SIDE, self._services.reporter.most_bytes()

@@ -1,5 +1,6 @@
 """One object, and what is said of it."""
 
+import copy
 from collections import Counter, deque
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,8 +11,10 @@ from msgspec import Struct
 from inferd._tracking import blend
 from inferd.core.appearance import Appearance
 from inferd.core.jobs import Box
+from inferd.protocol.replies import Answer
 from inferd.streams.tracking.geometry import Point, foot
 from inferd.streams.tracking.trajectory import Trajectory
+from inferd.streams.tracking.votes import Tally, Verdict
 
 Reason = Literal["gone", "source_lost", "stopped"]
 STANDS_OUT = 0.15  # of a box that is foreground
@@ -31,6 +34,8 @@ class Sighting(Struct, gc=False):
     faint: bool = False  # so far below it that it cannot keep a track for long
     appearance: Appearance | None = None
     track: int | None = None  # the tracker fills this in
+    zone: str | None = None  # that was read, by a model that gives no boxes
+    answer: Answer | None = None  # of such a model
 
     @property
     def blends_in(self) -> bool:
@@ -38,9 +43,9 @@ class Sighting(Struct, gc=False):
         return self.appearance is not None and self.appearance.foreground < STANDS_OUT
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Change:
-    event: Literal["enter", "leave", "cross", "dwell"]
+    event: Literal["enter", "leave", "cross", "dwell", "answer"]
     track: int
     zone: str | None
     sighting: Sighting  # the latest in that place
@@ -49,6 +54,7 @@ class Change:
     dwell_s: float | None = None
     line: str | None = None
     direction: Literal["in", "out"] | None = None
+    verdict: Verdict | None = None  # of an `answer`, and of its track's later events
 
 
 @dataclass(slots=True)
@@ -92,6 +98,9 @@ class Track:
         self.doubtful = False  # a candidate that lies on an object that has entered
         self.at_edge = False  # of the view, when it was last seen
         self.dwelt = False
+        self.tally: Tally | None = None  # once a chain has gone on from its box
+        self.told: Verdict | None = None
+        self.agreed = now, sighting  # when it was last seen with nothing against its answer
         self.stays: dict[str, Stay] = {}
         self.sides: dict[str, Side] = {}
         self.trail: deque[Point] = deque(maxlen=_TRAIL)
@@ -140,7 +149,31 @@ class Track:
             sighting = Sighting(self.label, sighting.score, box, sighting.strong, then, sighting.faint, appearance)
         self.sighting, self.seen_at, self.misses, self.unseen_s = sighting, now, 0, 0.0
 
+    def vote(self, sighting: Sighting, view: Box, now: float) -> None:
+        if sighting.then is not None and sighting.box:
+            self.tally = self.tally or Tally()
+            sharpness = sighting.appearance.sharpness if sighting.appearance else 0.0
+            self.tally.add(sighting.then, sighting.box, sharpness, view, now)
+        if self.tally and self.tally.rival is None and (self.tally.confirmed or not self.tally.settled):
+            self.agreed = now, self.sighting
+
+    def succeeded_by(self, tally: Tally) -> "Track":
+        """Another object has taken its place, and has been where it is ever since."""
+        other = copy.copy(self)
+        other.number, other.tally, other.told, other.dwelt = 0, tally, None, False
+        other.since = other.run_since = tally.since
+        other.stays = {
+            zone: Stay(tally.since, it.seen_at, it.sighting) for zone, it in self.stays.items() if not it.outside
+        }
+        other.trail, self.sides = deque(maxlen=_TRAIL), {}
+        self.seen_at, self.sighting = self.agreed
+        for stay in self.stays.values():
+            stay.seen_at = max(min(stay.seen_at, self.seen_at), stay.since)
+        return other
+
     def miss(self, elapsed_s: float) -> None:
+        if self.tally:
+            self.tally.interrupt()
         self.misses += 1
         self.unseen_s += elapsed_s
         self.steadiness -= _MEMORY * self.steadiness

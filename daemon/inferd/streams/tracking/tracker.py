@@ -11,15 +11,20 @@ A sighting without a box, such as a class or an anomaly, is followed by its labe
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
+
+from msgspec.structs import replace
 
 from inferd._tracking import overlaps
 from inferd.core.jobs import Box
+from inferd.protocol.replies import moved
 from inferd.streams.tracking import places
 from inferd.streams.tracking.geometry import Point, clearance, clipped
 from inferd.streams.tracking.matching import match
 from inferd.streams.tracking.places import TrackRules
 from inferd.streams.tracking.track import Change, Reason, Sighting, Track
-from inferd.util.boxes import area
+from inferd.streams.tracking.votes import Tally
+from inferd.util.boxes import area, placing
 
 MOST_TRACKS = 1024
 DOUBTFUL_PROOF_S = 1.5  # for what may be a second box on a known object, or another name for it
@@ -30,13 +35,14 @@ _DORMANT_S = 60.0
 _LONGEST_FRAME_S = 1.0  # a longer gap between frames is an outage, in which nothing was missed
 _WALKED_OUT_S = 0.35
 _EDGE = 0.01
-_NESTED, _RENAMED = 0.5, 0.6  # overlaps
+_TOUCHING, _NESTED, _RENAMED = 0.2, 0.5, 0.6  # overlaps
 
 
 class Tracker:
     def __init__(self, rules: TrackRules, numbers: Iterator[int]) -> None:
         self._rules, self._numbers = rules, numbers
         self._tracks: list[Track] = []
+        self._tallies: dict[int | None, Tally] = {}  # of the last frame's tracks
         self._frame_at: float | None = None
         self._sparse = False  # the last frame came after a long gap, so the next may be as far off
 
@@ -48,7 +54,11 @@ class Tracker:
         """False while something is about to enter or leave, which takes more frames even if nothing moves."""
         return all(
             track.dormant
-            or (track.number and not track.misses and all(s.entered and not s.outside for s in track.stays.values()))
+            or (
+                track.number
+                and not (track.misses or (track.tally and track.tally.is_open))
+                and all(stay.entered and not stay.outside for stay in track.stays.values())
+            )
             for track in self._tracks
         )
 
@@ -65,6 +75,30 @@ class Tracker:
         self._advance(now)
         return [(track.trajectory.box, track.sure) for track in self._tracks if track.trajectory and not track.dormant]
 
+    def answered(self, boxes: list[Box], now: float) -> set[int]:
+        """The places of those boxes of the next frame for which no chain need run: their tracks have their answers."""
+        if not any(track.tally and track.tally.verdict for track in self._tracks):
+            return set()
+        self._advance(now)
+        tracks = [(track, track.trajectory.box) for track in self._tracks if track.trajectory and not track.dormant]
+        known, needed = set(), set()
+        for place, row, iou, _ in overlaps(boxes, [box for _, box in tracks]):
+            track = tracks[row][0]
+            if not track.tally or now - track.seen_at > _LONGEST_FRAME_S or track.tally.wants_look(now, track.parked):
+                needed.add(place if iou > _TOUCHING else -1)
+            elif iou >= _RENAMED:
+                known.add(place)
+        return known - needed
+
+    def annotate(self, sighting: Sighting, item: dict[str, Any]) -> None:
+        """Give a detection its track, that track's answer, and the `then` that it was spared."""
+        item["track"] = sighting.track
+        if sighting.box and (tally := self._tallies.get(sighting.track)):
+            if tally.settled and tally.confirmed:
+                item["answer"] = tally.settled.answer
+            if "then" not in item and (best := tally.best):
+                item["then"] = moved(best[0], placing(best[1], sighting.box))
+
     def see(self, sightings: Sequence[Sighting], now: float) -> list[Change]:
         """Take in a frame's sightings, best first, and fill in the `track` of each."""
         sightings, tracks, rules = sightings[:MOST_TRACKS], self._tracks, self._rules
@@ -78,6 +112,8 @@ class Tracker:
                 track.miss(elapsed_s)
                 track.at_edge = (box := track.sighting.box) is not None and clearance(box, rules.view) < _EDGE
             else:
+                if track.tally and now - track.seen_at > _LONGEST_FRAME_S:
+                    track.tally.interrupt()
                 track.follow(sightings[column], now, column not in crowded)
                 places.note_places(track, rules, now)
         seen = [(tracks[row], sightings[column]) for row, column in matches.items()]
@@ -87,9 +123,17 @@ class Tracker:
                 tracks.append(track := Track(sighting, now))
                 places.note_places(track, rules, now)
                 seen.append((track, sighting))
-        changes = self._review(now, trusting=False)
+        changes = []
+        for place, (track, sighting) in enumerate(seen):
+            track.vote(sighting, rules.view, now)
+            if track.tally and (tally := track.tally.successor()):
+                seen[place] = track.succeeded_by(tally), sighting
+                changes += self._drop([track], "gone")
+                self._tracks.append(seen[place][0])
+        changes += self._review(now, trusting=False)
         for track, sighting in seen:
             sighting.track = track.number or None
+        self._tallies = {track.number: track.tally for track, _ in seen if track.number and track.tally}
         return changes
 
     def unchanged(self, now: float) -> list[Change]:
@@ -141,16 +185,20 @@ class Tracker:
         rules, doubtful = self._rules, self._doubtful()
         changes = self._drop([one for one in self._tracks if one.misses and self._is_gone(one, now, doubtful)], "gone")
         for track in self._tracks:
-            track.doubtful = track in doubtful
+            track.doubtful, first = track in doubtful, len(changes)
             if not track.number:
                 if track.misses or not self._is_proven(track, trusting):
                     continue
                 track.number, track.doubtful = next(self._numbers), False
                 changes.append(Change("enter", track.number, None, track.sighting))
+            if track.tally and track.tally.settled and not track.told:
+                changes.append(Change("answer", track.number, None, track.sighting, verdict=track.tally.settled))
             if track.stays or rules.dwell_s:
                 changes += places.stay_changes(track, rules, now, 0.0 if trusting else rules.proof_s)
             if track.sides:
                 changes += places.crossings(track, rules)
+            if track.tally:
+                _add_answer(track, changes[first:])
         return changes
 
     def _is_proven(self, track: Track, trusting: bool) -> bool:
@@ -195,15 +243,26 @@ class Tracker:
         changes: list[Change] = []
         for track in tracks:
             if track.number:
-                why = "gone" if track.misses and reason == "source_lost" else reason
+                why, first = "gone" if track.misses and reason == "source_lost" else reason, len(changes)
+                if track.tally and not track.told and (verdict := track.tally.verdict):
+                    changes.append(Change("answer", track.number, None, track.sighting, verdict=verdict))
                 changes += places.crossings(track, self._rules, self._walked_out(track))
                 changes += (places.left(track, zone, stay, why) for zone, stay in track.stays.items() if stay.entered)
                 seen_s = track.seen_at - track.since
                 changes.append(Change("leave", track.number, None, track.sighting, why, track.seen_at, seen_s))
+                _add_answer(track, changes[first:])
         if tracks:
             dropped = set(tracks)
             self._tracks = [track for track in self._tracks if track not in dropped]
         return changes
+
+
+def _add_answer(track: Track, changes: Sequence[Change]) -> None:
+    """From its `answer` on, a track's events have that. Each has the best `then` that agrees with the vote."""
+    for change in changes:
+        change.verdict = track.told = change.verdict or track.told
+        if track.tally and (best := track.tally.best) and (box := change.sighting.box):
+            change.sighting = replace(change.sighting, then=moved(best[0], placing(best[1], box)))
 
 
 def _crowded(sightings: Sequence[Sighting]) -> set[int]:

@@ -7,7 +7,20 @@ the metadata fits none, nothing is guessed: the entry must name its `decoder`.
 from inferd.errors import excerpt, model_error
 from inferd.formats.description import Description
 from inferd.tasks.base import ModelContext
-from inferd.tasks.decoders import blazeface, detr, distances, fomo, mediapipe, ssd, yolo, yolo_variants, yolox, yunet
+from inferd.tasks.decoders import (
+    blazeface,
+    detr,
+    distances,
+    faces,
+    fomo,
+    mediapipe,
+    ssd,
+    text_finder,
+    yolo,
+    yolo_variants,
+    yolox,
+    yunet,
+)
 from inferd.tasks.decoders.base import Decoder
 from inferd.tasks.picture_task import canvas_of
 from inferd.util.spelling import suggestion
@@ -18,8 +31,13 @@ DECODERS: dict[str, type[Decoder]] = {
     "mediapipe": mediapipe.MediaPipe,
     "blazeface": blazeface.BlazeFace,
     "yunet": yunet.YuNet,
+    "scrfd": faces.Scrfd,
+    "retinaface": faces.RetinaFace,
+    "ultraface": faces.UltraFace,
+    "text_finder": text_finder.TextFinder,
     "yolo": yolo.Yolo,
     "yolov5": yolo.YoloV5,
+    "yolov5_landmarks": yolo.Landmarks,
     "yolo_end2end": yolo.EndToEnd,
     "yolo_pose": yolo_variants.YoloPose,
     "yolo_segment": yolo_variants.YoloSegment,
@@ -27,6 +45,7 @@ DECODERS: dict[str, type[Decoder]] = {
     "yolo_split": distances.YoloSplit,
     "yolox": yolox.YoloX,
     "nanodet": distances.NanoDet,
+    "picodet": distances.PicoDet,
     "detr": detr.Detr,
     "rf_detr": detr.RfDetr,
     "rt_detr": detr.RtDetr,
@@ -71,9 +90,11 @@ def choices(decoders: dict[str, Decoder]) -> str:
     return f"set `decoder` to {' or '.join(f'`{name}`' for name in decoders)}, or use `task: tensors`"
 
 
-def usual_size(file: Description) -> tuple[int, int] | None:
+def usual_size(file: Description, task: str | None) -> tuple[int, int] | None:
     """The width and height at which a family is usually run, for a file that leaves them open."""
     names = {tensor.name for tensor in file.outputs}
+    if task in (None, "detect") and (text_finder.is_text_finder(file) or faces.has_scrfds_outputs(file)):
+        return 640, 640
     if names in detr.RAW_NAMES and "GridSample" not in file.operator_names:
         return 800, 800
     return (640, 640) if names in (yunet.OUTPUT_NAMES, set(detr.PROCESSED_NAMES), *detr.RAW_NAMES) else None

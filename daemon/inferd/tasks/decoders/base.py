@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -21,7 +21,16 @@ from inferd.tasks.selection import Selection
 # points of its polygon, or anything.
 Found = tuple[int, float, Sequence[float], Any]
 
+FACE_POINTS = ("right_eye", "left_eye", "nose", "mouth_right", "mouth_left")
 SCORE_SLACK = 0.25  # how far quantising can take a score past 0 or 1
+
+
+class Shapes(NamedTuple):
+    """The last item of a `Found`, where that differs from one to the next."""
+
+    names: Sequence[str]
+    keypoints: Sequence[Sequence[float]]
+    polygon: Sequence[Sequence[float]]
 
 
 class Clue(IntEnum):
@@ -43,6 +52,8 @@ class Decoder(ABC):
     polygons = False
     fixed_inputs: tuple[Array, ...] = ()  # as `Task` has them
     prunes = False
+    any_size = False  # where the file leaves its picture's size open, each picture keeps its own
+    most_results = 20
     convolutional = False  # trained to find a thing wherever it lies, on pictures of any proportions
     tables: Sequence[Tensor] = ()  # the outputs that hold scores among other things
     scores: Sequence[Tensor] = ()  # those that hold nothing else

@@ -108,6 +108,19 @@ class NanoDet(_Distances):
         return decoder
 
 
+class PicoDet(NanoDet):
+    """As PaddleDetection exports it without its last steps."""
+
+    recipe = IMAGENET
+
+    @classmethod
+    def match(cls, model: ModelContext, canvas: Canvas) -> Self | None:
+        decoder = super().match(model, canvas) if len(model.outputs) == 8 else None
+        if decoder is not None:
+            decoder.clue = Clue.GRAPH if model.file.is_paddles else Clue.NONE
+        return decoder
+
+
 def _pair(outputs: Sequence[Tensor], rows: int, fields: int) -> _Cells | None:
     """Of the outputs with so many rows, that with `fields` has the distances. A tie needs a name or a sigmoid."""
     places = [place for place, tensor in enumerate(outputs) if tensor.shape[1] == rows]

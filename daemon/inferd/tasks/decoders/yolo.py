@@ -6,9 +6,10 @@ from typing import Self
 import numpy as np
 
 from inferd.inputs import Array
+from inferd.protocol.replies import CORNERS
 from inferd.tasks.base import ModelContext
-from inferd.tasks.decoders.base import Belied, Clue, Decoder, Found
-from inferd.tasks.decoders.grids import sweeps
+from inferd.tasks.decoders.base import FACE_POINTS, Belied, Clue, Decoder, Found, corners_of, real, suppressed
+from inferd.tasks.decoders.grids import PIXELS_FROM, sweeps
 from inferd.tasks.decoders.yolo_tables import USUAL_LENGTHS, BoxTable, RawTable, finished_table, raw_tables
 from inferd.tasks.picture_task import Canvas, core_shape
 from inferd.tasks.recipes import ULTRALYTICS
@@ -83,6 +84,53 @@ class YoloV5(Yolo):
     """YOLOv5, v6 and v7: an objectness comes before the scores."""
 
     objectness = True
+
+    def verified(self, outputs: Sequence[Array]) -> Decoder:
+        table = self._table
+        if not self._counted and table.telling(outputs[0]) and (points := Landmarks.count_in(table, outputs[0])):
+            return Landmarks(table, points, self.clue).verified(outputs)
+        return super().verified(outputs)
+
+
+class Landmarks(YoloBase):
+    """YOLOv5-face, and the plate finders that follow it: four or five points lie between objectness and scores."""
+
+    _table: RawTable
+
+    def __init__(self, table: RawTable, points: int, clue: Clue) -> None:
+        super().__init__(table, clue)
+        self.classes: int = table.classes - 2 * points
+        self.keypoints = CORNERS if points == len(CORNERS) else FACE_POINTS
+
+    @classmethod
+    def match(cls, model: ModelContext, canvas: Canvas) -> Self | None:
+        table, labels = likeliest_table(model, canvas), label_count(model)
+        if table is None or not table.objectness or table.classes <= 8 or "task" in model.file.ultralytics:
+            return None
+        if labels and table.classes - labels in (8, 10):
+            return cls(table, (table.classes - labels) // 2, Clue.GRAPH)
+        return cls(table, 4, Clue.NONE) if model.bundle.spec.decoder and not labels else None
+
+    @staticmethod
+    def count_in(table: RawTable, blank: Array) -> int:
+        """By the fields that follow each box over a blank picture."""
+        sides = (table.canvas.width, table.canvas.height) * 5
+        swept = [sweeps(table.field(blank, 5 + at), side) for at, side in enumerate(sides[: table.classes - 1])]
+        return 5 if swept == [True] * 10 else 4 if swept[:8] == [True] * 8 else 0
+
+    def verified(self, outputs: Sequence[Array]) -> Decoder:
+        if not (points := self.count_in(self._table, outputs[0])):
+            raise Belied("the model has no points where a YOLOv5 with landmarks has them, or its `labels` are too few")
+        return Landmarks(self._table, points, self.clue)
+
+    def decode(self, outputs: Sequence[Array], selection: Selection, tuned: bool) -> Sequence[Found]:
+        table = self._table
+        rows = real(table.rows(outputs[0])[table.field(outputs[0], 4) >= selection[0]], table.tensor)
+        places = np.delete(rows[:, : -self.classes], 4, axis=1).reshape(len(rows), 2 + len(self.keypoints), 2)
+        if places[:, 0].max(initial=0) > PIXELS_FROM:
+            places = places / (table.canvas.width, table.canvas.height)
+        found = suppressed(corners_of(places[:, 0], places[:, 1]), rows[:, 4:5] * rows[:, -self.classes :], selection)
+        return [(*each[:3], places[each[3], 2:].tolist()) for each in found]
 
 
 def _clue(model: ModelContext, table: RawTable) -> Clue:

@@ -7,7 +7,7 @@ import numpy as np
 
 from inferd.inputs import Array
 from inferd.tasks.base import ModelContext
-from inferd.tasks.decoders.base import Decoder, Found, check_scores, real, suppressed
+from inferd.tasks.decoders.base import FACE_POINTS, Decoder, Found, check_scores, real, suppressed
 from inferd.tasks.decoders.grids import USUAL_STRIDES, Grid, cell_count
 from inferd.tasks.picture_task import Canvas
 from inferd.tasks.recipes import PictureRecipe
@@ -20,7 +20,7 @@ _FIELDS = (1, 1, 4, 10)
 class YuNet(Decoder):
     recipe = PictureRecipe("pad", 0, 0, 1, bgr=True)
     classes = 1
-    keypoints = ("right_eye", "left_eye", "nose", "mouth_right", "mouth_left")
+    keypoints = FACE_POINTS
 
     def __init__(self, model: ModelContext, canvas: Canvas, places: Sequence[int]) -> None:
         self._outputs, self._grid, self._places = model.outputs, Grid(canvas, USUAL_STRIDES), places

@@ -2,7 +2,7 @@
 
 import { ask } from "./api.js";
 import { button, byId, html, joined, rounded, show } from "./dom.js";
-import { loadImage } from "./picture.js";
+import { loadImage, spelt } from "./picture.js";
 import { titleOf } from "./streams.js";
 import { enlarge } from "./viewer.js";
 
@@ -10,8 +10,10 @@ const MOST_TRIES = 5; // a picture may be stored a moment after its event
 const rows = new Map();
 const pictures = new Map(); // by evidence id and whether the best has come
 
-function happening({ event, zone, line, direction, dwell_ms: dwellMs, reason }) {
+function happening({ event, zone, line, direction, dwell_ms: dwellMs, reason, answer, settled, box }) {
   const stay = dwellMs >= 1000 ? `${rounded(Math.round(dwellMs / 1000))} s` : null;
+  if (event === "answer" && answer === null) return "has no answer";
+  if (event === "answer") return `${box ? "" : "now "}${settled ? "is" : "may be"} ${spelt(answer)}`;
   if (event === "cross") return `crossed ${line}, ${direction}`;
   if (event === "dwell") return `has stayed in ${zone ?? "view"}${stay ? ` for ${stay}` : ""}`;
   if (event === "enter") return zone ? `entered ${zone}` : "came into view";
@@ -25,7 +27,7 @@ function when(time) {
 }
 
 function newRow(event) {
-  const sentence = html("p", "", html("b", "", event.label ?? "something"), ` ${happening(event)}`);
+  const sentence = html("p", "", html("b", "", event.event === "answer" && !event.box ? (event.zone ?? event.stream) : event.label), ` ${happening(event)}`);
   const slot = html("span", "thumbnail");
   return { slot, element: html("li", "row", html("div", "", sentence, html("p", "quiet", joined([titleOf(event), when(event.time)]))), slot) };
 }

@@ -1,7 +1,7 @@
 // A picture with a result drawn over it: boxes, outlines, skeletons, masks, and a stream's areas and trails.
 
 import { KINDS, outline } from "./areas.js";
-import { html, percent, styled, svg } from "./dom.js";
+import { html, joined, percent, styled, svg } from "./dom.js";
 import { placeTags } from "./tags.js";
 
 // The fewer are taken from the front, the more they differ.
@@ -60,13 +60,14 @@ export function framed(image, { width, height, orientation = 1 }, ...layers) {
 export async function annotated({ image, result, shapes = [], trails = {} }) {
   const [toneOf, aspect] = [palette(result), result.image.width / result.image.height];
   const marks = [...(result.detections ?? []), ...(result.poses ?? [])];
+  const inner = marks.flatMap((one) => within(one.then ?? {}).map((later) => styled(svg("g", {}, box(later)), { "--tone": toneOf(one) })));
   const drawn = marks.map((one) => styled(svg("g", {}, trail(trails[one.track]), box(one), skeleton(one)), { "--tone": toneOf(one) }));
   const leaders = svg("g", {});
   const tags = [
     ...marks.filter((found) => found.box).slice(0, MOST_TAGS).map((found) => [tag(caption(found), toneOf(found)), found.box.slice(0, 2)]),
-    ...shapes.filter(({ name }) => name).map(({ name, kind, points }) => [tag(name, KINDS[kind].tone, "named"), points[0]]),
+    ...shapes.filter(({ name }) => name).map(({ name, kind, points }) => [tag(joined([name, kind === "zone" && spelt(result.answers?.[name] ?? "")]), KINDS[kind].tone, "named"), points[0]]),
   ];
-  const drawing = sheet(shapes.map((shape) => outline(shape, aspect)), drawn.reverse(), leaders); // the best on top
+  const drawing = sheet(shapes.map((shape) => outline(shape, aspect)), inner, drawn.reverse(), leaders); // the best on top
   const picture = framed(image, result.image, result.mask && (await tinted(result, toneOf)), drawing, tags.map(([one]) => one));
   await picture.firstChild.decode();
   const resized = new ResizeObserver(() => (picture.isConnected ? placeTags(picture, tags, leaders) : resized.disconnect()));
@@ -76,10 +77,18 @@ export async function annotated({ image, result, shapes = [], trails = {} }) {
 
 const tag = (text, tone, kind = "") => styled(html("span", `tag ${kind}`, text), { "--tone": tone });
 
-function caption(found) {
-  const then = found.then && findings(found.then)?.[0];
-  return `${nameOf(found)} ${percent(found.score)}${then ? ` › ${caption(then)}` : ""}`;
+export const spelt = (answer) => (typeof answer === "string" ? answer : [answer].flat().map((one) => Number(one?.toPrecision(4))).join(", "));
+// What a reader or a regressor gave.
+export const valueOf = (result) => result.text || (result.values && spelt(Object.values(result.values))) || null;
+
+// What the models after a box's own made of it.
+export function sequel({ answer, then }) {
+  const [found, value] = [then && findings(then)?.[0], answer ?? (then && valueOf(then))];
+  return value || value === 0 ? ` › ${spelt(value)}` : found ? ` › ${caption(found)}` : "";
 }
+
+const caption = (found) => `${nameOf(found)} ${percent(found.score)}${sequel(found)}`;
+const within = (result) => (result.detections ?? []).flatMap((one) => [one, ...within(one.then ?? {})]);
 
 const trail = (points) => points?.length > 1 && svg("path", { class: "trail", d: `M${points.join("L")}` });
 

@@ -2,7 +2,7 @@
 
 import { ask } from "./api.js";
 import { byId, html, joined, percent, rounded, show, styled } from "./dom.js";
-import { annotated, findings, loadImage, nameOf, palette, shareOf } from "./picture.js";
+import { annotated, findings, loadImage, nameOf, palette, sequel, shareOf, valueOf } from "./picture.js";
 import { enlarge } from "./viewer.js";
 
 const MOST_LISTED = 10;
@@ -71,10 +71,12 @@ function summary(result) {
 function line(found, tone) {
   const share = percent(shareOf(found));
   const bar = styled(html("span", "bar"), { "--share": share });
-  return styled(html("li", "", html("span", "kind", nameOf(found)), bar, html("span", "quiet", share)), { "--tone": tone });
+  return styled(html("li", "", html("span", "kind", nameOf(found) + sequel(found)), bar, html("span", "quiet", share)), { "--tone": tone });
 }
 
 function sentence(result) {
+  if (valueOf(result)) return valueOf(result);
+  if ("text" in result) return "No text that fits.";
   if (result.embedding) return `An embedding of ${result.embedding.length} values.`;
   if (result.anomalous === null) return `A score of ${result.score}. The model has no threshold to judge it by.`;
   if ("anomalous" in result) return `${result.anomalous ? "Anomalous" : "Normal"}, with a score of ${result.score}.`;
