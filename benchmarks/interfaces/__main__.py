@@ -4,14 +4,14 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from benchmarks.interfaces import commands, library, sensors, served
+from benchmarks.interfaces import chains, commands, library, sensors, served
 from benchmarks.interfaces.case import measure
 from benchmarks.speed.common import keep
 
 figures = {}
 with tempfile.TemporaryDirectory() as folder:
     os.environ["XDG_STATE_HOME"] = folder
-    for group in (*library.GROUPS, *served.GROUPS, *sensors.GROUPS, *commands.GROUPS):
+    for group in (*library.GROUPS, *served.GROUPS, *sensors.GROUPS, *chains.GROUPS, *commands.GROUPS):
         if not sys.argv[1:] or group.__name__ in sys.argv[1:]:
             (own := Path(folder, group.__name__)).mkdir()
             with closing(group(own)) as cases:

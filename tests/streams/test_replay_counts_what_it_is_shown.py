@@ -14,6 +14,8 @@ from tests.streams import pets
 from tests.streams.scenes import EMPTY, RIGHT, SIZE, person, seconds
 from tests.support.cameras import clip
 from tests.support.data import real
+from tests.support.replay import manifest
+from tests.support.replay import run as run_command
 from tests.support.tflite import picture
 
 GATE = {"gate": [[0.5, 0], [0.5, 1]]}
@@ -24,14 +26,8 @@ WALK = [EMPTY] * 2 + [person(left) for left in np.linspace(0.05, 0.75, 15)]
 def replay(tmp_path, models):
     def run(video, *arguments, model=models["objects"], exit_code=0, **keys):
         video = clip(tmp_path / "clip.mp4", video, 5, preset="ultrafast") if isinstance(video, list) else video
-        manifest = {"version": 1, "models": {"m": model}, "streams": {"s": {"source": video, "model": "m"} | keys}}
-        (tmp_path / "inferd.yaml").write_text(json.dumps(manifest, default=str))
-        words = ["replay", tmp_path / "inferd.yaml", "s", *arguments]
-        done = CliRunner().invoke(inferd, list(map(str, words)), catch_exceptions=False)
-        assert done.exit_code == exit_code, done.output
-        lines = [json.loads(line) for line in done.stdout.splitlines()]
-        done.results = [line for line in lines if "event" not in line]
-        done.events = [line for line in lines if "event" in line]
+        path = manifest(tmp_path, {"m": model}, {"source": video, "model": "m"} | keys)
+        done = run_command("replay", path, "s", *arguments, exit_code=exit_code)
         done.story = [(one["event"], one.get("direction", one["zone"])) for one in done.events]
         done.entered = [one["label"] for one in done.events if one["event"] == "enter" and not one["zone"]]
         done.runs = None if exit_code else float(done.stderr.rpartition(", or ")[2].partition(" ")[0])

@@ -78,7 +78,7 @@ def test_the_sound_alarm_hears_a_cat_but_not_speech(example, bus):
     ("keys", "cause"),
     [
         ({"model": "objects", "then": {"brid": "colours"}}, "`then` has 'brid'"),
-        ({"model": "colours", "zones": {"a": [[0, 0], [1, 0], [1, 1]]}}, "`zones` needs boxes"),
+        ({"model": "colours", "lines": {"a": [[0, 0], [1, 1]]}}, "`lines` needs boxes"),
         ({"model": "colours", "fields": ["x", "y"], "window": 5}, "a window of 5 with 2 fields does not fill"),
         ({"model": "colours", "hop": 5}, "Add `fields` or `sample_rate_hz`"),
     ],

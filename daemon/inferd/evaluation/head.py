@@ -45,14 +45,28 @@ class Reach(NamedTuple):
     limits: Array
     softness: Array  # of each limit
 
+    @property
+    def tests(self) -> list[Head]:
+        """Each gives above 0 for a class that it accepts.
+
+        The second is for examples that are all of one moment. Another light then moves a picture far from every class,
+        but leaves it twice as near to its own as to that one's neighbour.
+        """
+        centroids, softness = self.centroids, self.softness
+        tests = [Head(centroids / softness[:, None], (self.limits - 1) / softness)]
+        if len(centroids) > 1:
+            neighbours = centroids[(centroids @ centroids.T - 3 * np.eye(len(centroids))).argmax(1)]
+            tests.append(Head((centroids - neighbours / 2) / softness[:, None], -0.5 / softness))
+        return tests
+
     def margins(self, embeddings: Array) -> Array:
         """Above 0 within a class's reach."""
-        margins: Array = (self.limits - 1 + _unit(embeddings) @ self.centroids.T) / self.softness
+        margins: Array = np.max([test.logits(embeddings) for test in self.tests], axis=0)
         return margins
 
 
 def reach_of(embeddings: Array, classes: Array) -> tuple[Reach, Array]:
-    """The reach, and for each example whether a head that had not seen it would take it for `unknown`."""
+    """The reach, and for each example whether it would lie beyond that, had the head not seen it."""
     unit, counts, folds = _unit(embeddings.astype(np.float64)), np.bincount(classes), _folds(classes)
     centroids, own = (
         _unit(np.array([unit[classes == number].sum(0) for number in range(len(counts))])),
@@ -148,7 +162,8 @@ def head_file(head: Head, labels: Sequence[str], reach: Reach | None = None) -> 
     unit = apply("L2_NORMALIZATION", options("L2Norm"), model.inputs, width)
     scores = apply("SOFTMAX", options("Softmax", beta=1.0), [linear(unit, *head)])
     if reach is not None:
-        margins = linear(unit, reach.centroids / reach.softness[:, None], (reach.limits - 1) / reach.softness)
+        margins, *second = (linear(unit, *test) for test in reach.tests)
+        margins = apply("MAXIMUM", None, [margins, *second]) if second else margins
         known = apply("MUL", options("Mul"), [scores, apply("LOGISTIC", None, [margins])])
         rest = apply("RELU", None, [linear(known, -np.ones((1, count)), np.ones(1))], 1)
         scores, labels = (

@@ -11,6 +11,7 @@ from inferd._tracking import overlaps
 from inferd.core.appearance import Motion
 from inferd.core.jobs import Box
 from inferd.streams.tracking.geometry import centre, clipped
+from inferd.streams.tracking.track import Expected
 from inferd.util.boxes import area
 
 AUTO_RUNS = 4
@@ -42,7 +43,7 @@ class RegionChooser:
         """A frame's runs took this long. A busy node gets fewer regions, so that it need not skip frames."""
         self._run_s += (elapsed_s / runs - self._run_s) * (0.5 if elapsed_s / runs > self._run_s else 0.2)
 
-    def choose(self, motion: Motion, expected: list[tuple[Box, bool]], now: float, whole: bool) -> tuple[Box, ...]:
+    def choose(self, motion: Motion, expected: list[Expected], now: float, whole: bool) -> tuple[Box, ...]:
         """The regions of one frame, or none for the whole view alone. With `whole`, that view is among them."""
         view, (model_width, model_height) = self._view, self._model_size
         least = model_width / motion.width, model_height / motion.height
@@ -50,7 +51,7 @@ class RegionChooser:
         if shrink < MUCH_LARGER:
             return ()
         self._credit = min(self._credit + _CREDIT_A_FRAME, _MOST_CREDIT)
-        sure = {seen: is_sure for box, is_sure in expected if area(seen := clipped(box, view))}
+        sure = {seen: one.sure for one in expected if area(seen := clipped(one.box, view))}
         known, aspect = [*sure], motion.width / motion.height
         moving = [] if motion.share > _EVERYWHERE else [clipped(box, view) for box in motion.boxes]
 
@@ -71,7 +72,10 @@ class RegionChooser:
         strange.sort(key=lambda box: self._searched_at.get(_cell(box), -math.inf))
         affordable = _BUSY * self._budget_s / self._run_s if self._run_s else math.inf
         room = max(int(min(affordable, self._most_runs)), 1) - whole
-        targets = [_padded(box, aspect, view) for box in known if is_worth_a_region(box)]
+        spared = {clipped(one.box, view) for one in expected if whole and one.answered}
+        if spared and len(spared) == len(known):
+            strange = strange[: self._credit == _MOST_CREDIT]  # it is mostly that of what carries them
+        targets = [_padded(box, aspect, view) for box in known if is_worth_a_region(box) and box not in spared]
         regions = self._cover(targets, [_padded(box, aspect, view) for box in strange], least, shrink, room, whole)
         for box in strange:
             if any(clipped(box, region) == box for region in regions):

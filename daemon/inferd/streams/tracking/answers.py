@@ -9,11 +9,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from inferd.core.jobs import Box
 from inferd.protocol.replies import UNKNOWN, Answer
 from inferd.streams.tracking.geometry import Point
 from inferd.streams.tracking.places import TrackRules
-from inferd.streams.tracking.track import Change, Reason, Sighting
+from inferd.streams.tracking.track import Change, Expected, Reason, Sighting
 from inferd.streams.tracking.votes import RECHECK_S, Verdict, median
 
 _OTHER, _NONE, _STRANGE, _LAPSE = 1 / 3, 1.0, 5 / 3, 2.0  # times `leave_after_ms`, for which each must hold
@@ -76,7 +75,7 @@ class Answers:
     def trails(self) -> dict[int, list[Point]]:
         return {}
 
-    def expected(self, now: float) -> list[tuple[Box, bool]]:
+    def expected(self, now: float) -> list[Expected]:
         return []
 
     def see(self, sightings: Sequence[Sighting], now: float) -> list[Change]:
@@ -134,9 +133,9 @@ class Answers:
         if challenger and not agrees and _agree(answer, challenger.answer, math.inf):
             challenger.add(sighting, now)
             return
-        if challenger:
+        if challenger and challenger.is_last and (challenger.against + 1) * _MAJORITY <= challenger.votes:
             challenger.against, challenger.is_last = challenger.against + 1, False
-        if challenger is None or challenger.against * _MAJORITY > challenger.votes:
+        else:
             place.challenger = None if agrees else _Run(answer, now, now, [sighting] if sighting else [], 1)
 
     def _review(self, now: float, trusting: bool) -> list[Change]:

@@ -4,7 +4,7 @@ import copy
 from collections import Counter, deque
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -41,6 +41,14 @@ class Sighting(Struct, gc=False):
     def blends_in(self) -> bool:
         """Whether it is known to be a piece of the camera's background."""
         return self.appearance is not None and self.appearance.foreground < STANDS_OUT
+
+
+class Expected(NamedTuple):
+    """Where an object should be."""
+
+    box: Box
+    sure: bool  # the model has lately been sure of it
+    answered: bool = False  # its chain has no more need of a close view
 
 
 @dataclass(slots=True)

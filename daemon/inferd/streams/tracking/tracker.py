@@ -22,7 +22,7 @@ from inferd.streams.tracking import places
 from inferd.streams.tracking.geometry import Point, clearance, clipped
 from inferd.streams.tracking.matching import match
 from inferd.streams.tracking.places import TrackRules
-from inferd.streams.tracking.track import Change, Reason, Sighting, Track
+from inferd.streams.tracking.track import Change, Expected, Reason, Sighting, Track
 from inferd.streams.tracking.votes import Tally
 from inferd.util.boxes import area, placing
 
@@ -70,10 +70,16 @@ class Tracker:
     def trails(self) -> dict[int, list[Point]]:
         return {track.number: [*track.trail] for track in self._tracks if track.number and track.trail}
 
-    def expected(self, now: float) -> list[tuple[Box, bool]]:
-        """Where each object should be in the frame of that time, and whether the model has lately been sure of it."""
+    def expected(self, now: float) -> list[Expected]:
+        """In the frame of that time."""
         self._advance(now)
-        return [(track.trajectory.box, track.sure) for track in self._tracks if track.trajectory and not track.dormant]
+        return [
+            Expected(
+                track.trajectory.box, track.sure, track.sure and track.tally is not None and track.tally.is_unbroken
+            )
+            for track in self._tracks
+            if track.trajectory and not track.dormant
+        ]
 
     def answered(self, boxes: list[Box], now: float) -> set[int]:
         """The places of those boxes of the next frame for which no chain need run: their tracks have their answers."""

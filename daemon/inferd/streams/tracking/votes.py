@@ -83,6 +83,7 @@ class Tally:
     def __init__(self) -> None:
         self.settled: Verdict | None = None
         self.confirmed = False  # the answer has been given again since the track was last out of sight
+        self.is_unbroken = False  # it is settled, and has not been out of sight since
         self.rival: Tally | None = None  # the votes since the last that agreed
         self.since = math.inf  # of its first vote
         self._support: dict[str | None, _Support] = {}
@@ -114,7 +115,7 @@ class Tally:
 
     def interrupt(self) -> None:
         """The track was out of sight."""
-        self.confirmed, self._looks = False, 0
+        self.confirmed, self.is_unbroken, self._looks = False, False, 0
 
     def add(self, then: Mapping[str, Any], box: Box, sharpness: float, view: Box, now: float) -> None:
         self._looks, self._looked_at = self._looks + 1, now
@@ -130,7 +131,8 @@ class Tally:
             self.rival._count(key, vote, weight, then, box, now)
             return
         self._count(key, vote, weight, then, box, now)
-        self.settled = self.settled or (self._verdict(settled=True) if self._leads_by(1, self._best_view) else None)
+        if not self.settled and self._leads_by(1, self._best_view):
+            self.settled, self.is_unbroken = self._verdict(settled=True), True
         if self.settled:
             self.confirmed, self.rival, self._looks = True, None, 0
 

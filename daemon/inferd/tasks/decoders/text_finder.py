@@ -43,7 +43,7 @@ class TextFinder(Decoder):
 
     def decode(self, outputs: Sequence[Array], selection: Selection, tuned: bool) -> Sequence[Found]:
         chances, found = real(outputs[0], self._tensor).squeeze(), list[Found]()
-        cores = _native.outlines(chances - np.float32(_CORE), 0.5) if is_allowed(0, selection[4]) else []
+        cores = _native.outlines((chances > _CORE) - np.float32(0.5), 0.5) if is_allowed(0, selection[4]) else []
         for outline in sorted(cores, key=len, reverse=True)[:_MOST_CORES]:
             corners = polygons.enclosing_rectangle(np.array(outline))
             width, height = polygons.sides_of(corners)
@@ -53,9 +53,8 @@ class TextFinder(Decoder):
             if (score := _mean_within(chances, corners, axes, (width, height))) >= selection[0]:
                 width, height = width - 1, height - 1  # its makers measure between the centres of pixels
                 reach = _GROWTH * width * height / (2 * (width + height)) - 0.5
-                polygon = (corners + reach * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) @ axes) / chances.shape[
-                    ::-1
-                ]
+                grown = corners + reach * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) @ axes
+                polygon = grown / chances.shape[::-1]
                 found.append(
                     (0, score, [*polygon.min(axis=0).tolist(), *polygon.max(axis=0).tolist()], polygon.tolist())
                 )
