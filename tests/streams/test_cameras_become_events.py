@@ -22,8 +22,8 @@ QUICK = {"model": "objects", "fps": 20, "leave_after_ms": 300, "classes": ["Pers
 def test_a_walk_through_a_zone_in_a_file_gives_its_four_events(serve, bus, models, tmp_path):
     walk = [person(0.05)] * 10 + [person(left) for left in np.linspace(0.05, 0.75, 20)]
     walk[15] = walk[22] = EMPTY  # flicker
-    video = clip(tmp_path / "walk 100%d.mp4", [EMPTY] * 4 + walk + [EMPTY] * 10, fps=10)
-    keys = {"zones": {"right": RIGHT}, "snapshot": True, "then": {"person": "colours"}, "leave_after_ms": 900}
+    video = clip(tmp_path / "walk 100%d.mp4", [EMPTY] * 4 + walk + [EMPTY] * 10)
+    keys = {"zones": {"right": RIGHT}, "snapshot": True, "then": {"person": "colours"}}
     node = serve(models, streams={"door": QUICK | {"source": video} | keys})
     door = Topics(node, "door")
     events = door.wait_events(4)
@@ -34,7 +34,7 @@ def test_a_walk_through_a_zone_in_a_file_gives_its_four_events(serve, bus, model
     assert len({(e["track"], e["boot"], e["node"], e["stream"], e["source"], e["replayed"]) for e in events}) == 1
     assert events[0]["then"]["classes"][0]["label"] == "red" and events[0]["then"]["classes"][0]["score"] > 0.8
     assert events[0]["box"] == pytest.approx([0.05, 0.25, 0.25, 1], abs=0.04)
-    assert 2 < seconds(events[3]["time"]) - seconds(events[0]["time"]) < 10  # it played in real time
+    assert 1 < seconds(events[3]["time"]) - seconds(events[0]["time"]) < 10  # it played in real time
 
     none = {"person": 0, "bird": 0}
     assert door.state("ended") == {"source_health": "ended", "counts": none, "zones": {"right": none}}

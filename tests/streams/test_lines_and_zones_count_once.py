@@ -14,7 +14,7 @@ from inferd.core.jobs import Options
 from inferd.streams.regions import RegionChooser
 from inferd.streams.tracking.geometry import WHOLE, clipped
 from inferd.streams.tracking.places import TrackRules
-from inferd.streams.tracking.track import Sighting
+from inferd.streams.tracking.track import Expected, Sighting
 from inferd.streams.tracking.tracker import Tracker
 from inferd.tasks.regions import merged
 from inferd.util.boxes import area
@@ -94,7 +94,7 @@ def test_an_edited_zone_gives_events_only_where_the_answer_changes():
 
 
 def test_a_busy_node_takes_fewer_regions():
-    known = [((x, y, x + 0.02, y + 0.05), True) for x in (0.1, 0.8) for y in (0.1, 0.8)]
+    known = [Expected((x, y, x + 0.02, y + 0.05), True) for x in (0.1, 0.8) for y in (0.1, 0.8)]
     chooser, runs = RegionChooser((300, 300), WHOLE, 4, 0.2), []
     for now, run_s in enumerate([0.01, 0.01, *[0.08] * 6, *[0.5] * 3]):
         chooser.took(1, run_s)

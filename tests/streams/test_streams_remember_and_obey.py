@@ -15,8 +15,7 @@ GATE = {"model": "objects", "fps": 20, "classes": ["person"], "lines": {"Tür": 
 
 
 def test_totals_and_a_switch_outlast_a_restart(serve, bus, models, tmp_path):
-    walk = [person(x) for x in np.linspace(0.05, 0.75, 30)]
-    video = clip(tmp_path / "walk.mp4", [EMPTY] * 4 + walk + [EMPTY] * 4, fps=10)
+    video = clip(tmp_path / "walk.mp4", [EMPTY] * 4 + [person(x) for x in np.linspace(0.05, 0.75, 30)] + [EMPTY] * 4)
     node = serve(models, streams={"door": GATE | {"source": video, "switch": True, "leave_after_ms": 500}})
     door = Topics(node, "door")
     once = {"Tür": {"person": {"in": 1, "out": 0}}}

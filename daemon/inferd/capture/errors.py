@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import av
 
-CHECK_LOGIN = "Check the user in its URL, and its `password_file`"
+from inferd.capture.messages import CHECK_LOGIN
+
 CHECK_PATH = "Check the path in its URL"
 CHECK_REACH = "Check that it is on and in reach"
 _FIXES: dict[type[Exception], str] = {

@@ -15,7 +15,8 @@ from urllib.parse import unquote, urlsplit
 import httpx2
 
 from inferd.capture import access
-from inferd.capture.errors import CHECK_LOGIN, CHECK_PATH, CHECK_REACH, SourceError, explained
+from inferd.capture.errors import CHECK_PATH, CHECK_REACH, SourceError, explained
+from inferd.capture.messages import CHECK_LOGIN
 from inferd.capture.trust import Trust
 from inferd.util.http import HEADERS, require_https, system_error
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from inferd.inputs import Array
+from inferd.util.homography import fitted
 
 
 def enclosing_rectangle(points: Array) -> Array:
@@ -41,10 +42,7 @@ def sides_of(corners: Array) -> tuple[float, float]:
 
 def perspective(corners: Array) -> Array:
     """The matrix [3, 3] that takes the unit square to these."""
-    rows = []
-    for (u, v), (x, y) in zip(((0, 0), (1, 0), (1, 1), (0, 1)), corners.tolist(), strict=True):
-        rows += [[u, v, 1, 0, 0, 0, -u * x, -v * x], [0, 0, 0, u, v, 1, -u * y, -v * y]]
-    return np.append(np.linalg.solve(np.array(rows, float), corners.ravel()), 1).reshape(3, 3)
+    return np.reshape(fitted(((0, 0), (1, 0), (1, 1), (0, 1)), corners.tolist()).matrix, (3, 3))
 
 
 def similarity(source: Array, target: Array) -> tuple[complex, complex, float]:

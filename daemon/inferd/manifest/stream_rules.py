@@ -1,14 +1,17 @@
 """What the keys of one source or stream have to do with one another. `rules.py` checks them against other entries."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
 from inferd.manifest.addresses import own_broker_fault, source_url_fault
 from inferd.manifest.problems import Key, quoted
-from inferd.manifest.streams import FIELD_LEVEL, SourceSpec, StreamSpec, field_specs, source_kind
+from inferd.manifest.streams import FIELD_LEVEL, Ground, SourceSpec, StreamSpec, field_specs, source_kind
+from inferd.util.homography import fitted, spans_a_plane
 
 _USUAL_SIZES = ((640, 480), (1280, 720), (1920, 1080), (2560, 1440), (3840, 2160))
 _MOST_SHOWN = 8
+_MOST_MISFIT = 0.05  # of the ground's extent
 
 
 def source_faults(source: SourceSpec) -> Iterator[tuple[Key, str]]:
@@ -59,6 +62,8 @@ def stream_faults(stream: StreamSpec, url: str) -> Iterator[tuple[Key, str]]:
     for name, (start, end) in stream.lines.items():
         if start == end:
             yield ("lines", name), f"the two ends of {quoted(name)} are one point. Move one of them."
+    if stream.ground and (fault := _ground_fault(stream.ground)):
+        yield ("ground",), fault
     if stream.fields and source_kind(url) not in ("mqtt", "name"):
         yield ("fields",), "is for readings on MQTT. Remove it, or use an mqtt:TOPIC source."
     if stream.packed and stream.fields is None:
@@ -67,6 +72,26 @@ def stream_faults(stream: StreamSpec, url: str) -> Iterator[tuple[Key, str]]:
         yield (key,), "is for a sensor's readings. Add `fields`, or remove it."
     if stream.fields:
         yield from _field_faults(stream, url)
+
+
+def _ground_fault(ground: Ground) -> str | None:
+    points, metres = ground.points, ground.metres
+    if len(points) != len(metres):
+        return f"has {len(points)} `points` and {len(metres)} `metres`. Give one of each for every spot."
+    if flat := next((key for key in ("points", "metres") if not spans_a_plane(getattr(ground, key))), None):
+        return f"has three of its `{flat}` on one line, or nearly. Choose the corners of an area."
+    try:
+        places = [*itertools.starmap(fitted(points, metres).of, points)]
+    except ZeroDivisionError:
+        places = [None]
+    if None in places:
+        return "cannot be flat ground as a camera sees it. Give `metres` in the same order as `points`."
+    misses = [math.dist(place, spot) for place, spot in zip(places, metres, strict=True) if place]
+    if max(misses) > _MOST_MISFIT * max(math.dist(metres[0], spot) for spot in metres):
+        return (
+            f"does not fit one plane: a spot is {max(misses):.2g} m off. Measure again, and leave out what is raised."
+        )
+    return None
 
 
 def _field_faults(stream: StreamSpec, url: str) -> Iterator[tuple[Key, str]]:

@@ -32,6 +32,7 @@ _ON_PICTURE = Meta(extra={"on_picture": True})  # the reader turns pixels into a
 Polygon = Annotated[tuple[tuple[Fraction, Fraction], ...], Meta(min_length=3, max_length=256), _ON_PICTURE]
 Line = Annotated[tuple[tuple[Fraction, Fraction], tuple[Fraction, Fraction]], _ON_PICTURE]
 Crop = Annotated[tuple[Fraction, Fraction, Fraction, Fraction], _ON_PICTURE]
+Metres = Annotated[float, Meta(ge=-1e8, le=1e8)]
 PlaceName = Annotated[
     str,
     Meta(
@@ -64,6 +65,20 @@ class FieldSpec(Section, frozen=True, kw_only=True):
     value: Annotated[Text | None, about("A constant: a number, or text for a model that takes that")] = None
 
 
+class Ground(Section, frozen=True, kw_only=True):
+    """Four or more spots on flat ground, in the picture and as measured."""
+
+    points: Annotated[
+        tuple[tuple[Fraction, Fraction], ...],
+        Meta(min_length=4, max_length=16),
+        _ON_PICTURE,
+        about("Each as [x, y] fractions of the picture"),
+    ]
+    metres: Annotated[
+        tuple[tuple[Metres, Metres], ...], Meta(min_length=4, max_length=16), about("Each on a plan, in the same order")
+    ]
+
+
 class StreamSpec(Section, frozen=True, kw_only=True):
     """A source watched by a model."""
 
@@ -83,6 +98,7 @@ class StreamSpec(Section, frozen=True, kw_only=True):
     min_area: Annotated[Fraction, about("The least share of the picture that a box must cover")] = 0
     zones: Annotated[dict[PlaceName, Polygon], about("Named polygons, as [x, y] fractions of the picture")] = {}
     lines: Annotated[dict[PlaceName, Line], about("Named lines whose crossings are counted, as two [x, y]")] = {}
+    ground: Annotated[Ground | None, about("Where the ground is, which gives tracks `speed_kmh`")] = None
     dwell_s: Annotated[Positive | None, about("Give a `dwell` event after this long in a zone")] = None
     leave_after_ms: Annotated[
         NotNegative | None, about("How long an object is unseen before it has left. Default: 3000; 0 for one reading")

@@ -74,8 +74,7 @@ class Replay:
             pipeline.finish()
             film.finish()
         self.totals = pipeline.state.get("lines", {})
-        if pipeline.overflowed:
-            self.warnings.append(f"Warning: stream {self._origin.stream}: {self.plan.overflow_notice}")
+        self.warnings += (f"Warning: stream {self._origin.stream}: {notice}" for notice in pipeline.notices)
         return None
 
     async def _listen(self, windowing: Windowing, advance: Callable[[], None]) -> None:

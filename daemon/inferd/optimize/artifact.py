@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from inferd.core.model_info import Quantization
 
-VERSION = 3  # of the format and of every pass: raise it whenever either would give other bytes
+VERSION = 4  # of the format and of every pass: raise it whenever either would give other bytes
 _LENGTH, _DIGEST = 4, 32
 LEAST_FLOOR = 0.01  # under which a cell that stands for nothing might count
 
@@ -37,6 +37,7 @@ class PostProcess(Struct, tag=True):
     anchors_dtype: str
     few: bytes  # the operator on a few anchors
     every: bytes
+    crowd: bytes  # the same, with room for more boxes
     order: list[int]  # the model's outputs, as places among the operator's and then the others
 
 

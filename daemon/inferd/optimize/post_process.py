@@ -1,11 +1,15 @@
 """Cuts off an SSD's last operator, which matters only where a score reaches the threshold. `stages` runs it."""
 
+from dataclasses import replace
+
 from flatbuffers import flexbuffers
 
 from inferd.formats.description import POST_PROCESS_OPERATOR
 from inferd.optimize.artifact import PostProcess
 from inferd.optimize.graph import Graph, Operator
 from inferd.optimize.stages import FEW_ANCHORS
+
+_CROWD = 256
 
 
 def cut_post_process(graph: Graph) -> tuple[Graph, PostProcess] | None:
@@ -21,7 +25,8 @@ def cut_post_process(graph: Graph) -> tuple[Graph, PostProcess] | None:
     anchors, shape = graph.constant(operator.inputs[2]), graph.tensors[scores].shape
     if anchors is None or len(shape) != 3 or shape[1] <= FEW_ANCHORS:
         return None
-    every, few = (graph.part([boxes, scores, operator.inputs[2]], operator.outputs) for _ in range(2))
+    every, few, crowd = (graph.part([boxes, scores, operator.inputs[2]], operator.outputs) for _ in range(3))
+    _make_room(crowd)
     for index in few.used().difference(operator.outputs):
         *front, _, fields = few.tensors[index].shape
         few.tensors[index].shape = (*front, FEW_ANCHORS, fields)
@@ -33,9 +38,18 @@ def cut_post_process(graph: Graph) -> tuple[Graph, PostProcess] | None:
         anchors.dtype.name,
         few.stored(),
         every.stored(),
+        crowd.stored(),
         [[*operator.outputs, *others].index(index) for index in graph.outputs],
     )
     return graph.part(graph.inputs, [boxes, scores, *others]), head
+
+
+def _make_room(graph: Graph) -> None:
+    """Most SSDs are exported to give ten boxes. The operator sizes its own outputs."""
+    place, operator = next(pair for pair in enumerate(graph.operators) if pair[1].name == POST_PROCESS_OPERATOR)
+    options = flexbuffers.Loads(operator.options)
+    options |= {key: max(options.get(key, 0), _CROWD) for key in ("max_detections", "detections_per_class")}
+    graph.operators[place] = replace(operator, options=bytes(flexbuffers.Dumps(options)))
 
 
 def _only_unsigns(graph: Graph, operator: Operator) -> bool:

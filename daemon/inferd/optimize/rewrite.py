@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from inferd.files.onnx_weights import ONNX_MAGIC
 from inferd.formats.description import POST_PROCESS_OPERATOR
 from inferd.optimize import maps, onnx, tflite, trial
-from inferd.optimize.artifact import CutHead, MainModel, Maps, RewriteOptions, Size, Verdict, pack
+from inferd.optimize.artifact import CutHead, MainModel, Maps, PostProcess, RewriteOptions, Size, Verdict, pack
 from inferd.optimize.canvases import as_difference, sizes_for
 from inferd.optimize.dynamic import float_convolutions
 from inferd.optimize.graph import Declined, Graph
@@ -67,7 +67,9 @@ def _rewritten(model: bytes, options: RewriteOptions) -> tuple[Verdict, bytes]:
     if options.letterboxed and isinstance(head, Maps) and speedup > 0.9:
         with suppress(Exception):
             models |= _canvases(main, head, stored, probes[0])
-    if speedup < _MARGIN and len(models) == 1:
+    if (
+        speedup < (0.9 if isinstance(head, PostProcess) else _MARGIN) and len(models) == 1
+    ):  # which finds more in a crowd
         raise Declined(f"its rewrite runs at {speedup:.2f} times its speed on this CPU, which is not worth it")
     verdict = Verdict(passes=passes, speedup=speedup, runner=runner, head=head)
     if runner == "onnx" and not _is_quantized(main):

@@ -43,6 +43,7 @@ class _PostProcess:
     def __init__(self, head: PostProcess, runner: Runner) -> None:
         self._quantization, self._background, self._order = head.quantization, head.background, head.order
         self._few, self._every = runner(head.few), cache(partial(runner, head.every))  # which is seldom needed
+        self._crowd = cache(partial(runner, head.crowd))
         self._anchors = np.frombuffer(head.anchors, head.anchors_dtype).reshape(1, -1, 4)
         self._inputs: list[Array] = []
 
@@ -58,6 +59,8 @@ class _PostProcess:
             for source, target in zip(sources, self._inputs, strict=True):
                 target[:, : len(rows)] = source.take(np.array(rows, np.intp), 1)
             found = self._few(*self._inputs[:2], self._inputs[2][0])
+        if rows is not None and found[3].item() >= found[2].size and found[2].min() >= floor:
+            found = self._crowd()(boxes, scores, self._anchors[0])
         found += others
         return [found[place] for place in self._order]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from inferd.core.appearance import Motion
+from inferd.core.appearance import Appearance, Motion
 from inferd.core.jobs import Box, Caller, Cascade, Inference, Outcome, Pin, Submission
 from inferd.errors import Status
 from inferd.streams.events import Origin
@@ -35,7 +35,9 @@ class Analysis:
     found: list[Item] = field(default_factory=list)  # the result's items, and those that only keep tracks alive
     sightings: list[tuple[Sighting, Item]] = field(default_factory=list)
     inferences: list[Inference] = field(default_factory=list)  # of the stream's model, and then of each crop
-    overflowed: bool = False  # more objects counted than `max_results` lets it report
+    overflow: str | None = None  # the notice, if objects that count were left out
+    motion_share: float = 0.0
+    vacated: list[Appearance] = field(default_factory=list)  # as the tracker asked for
 
     @property
     def problem(self) -> str | None:
@@ -69,10 +71,13 @@ class Analyzer:
         analysis.outcome = None if self._gave_way(outcome) else outcome
         if not outcome.ok:
             self._took(analysis, started)
-        elif motion is not None and (boxed := [one for one, _ in analysis.sightings if one.box]):
-            appearances = await self._feed.describe([one.box for one in boxed if one.box])
+        elif motion is not None and isinstance(tracker, Tracker):
+            boxed, analysis.motion_share = [one for one, _ in analysis.sightings], motion.share
+            boxes = [one.box for one in boxed if one.box] + tracker.vacated(boxed)
+            appearances = await self._feed.describe(boxes) if boxes else []
             for sighting, appearance in zip(boxed, appearances, strict=False):
                 sighting.appearance = appearance
+            analysis.vacated = appearances[len(boxed) :]
         return analysis
 
     def close(self) -> None:
@@ -138,7 +143,10 @@ class Analyzer:
         if 0 < (most := self._plan.most_results) < len(found):
             shown = {*map(id, result["detections"])}
             found = sorted(found, key=lambda item: id(item) not in shown)[:most]  # faint boxes give way first
-            analysis.overflowed, result["detections"] = len(shown) > most, found[: len(shown)]
+            result["detections"] = found[: len(shown)]
+            analysis.overflow = self._plan.overflow_notice if len(shown) > most else None
+        if (least := result.pop("cut_off_at", None)) is not None and least >= self._plan.filters.threshold:
+            analysis.overflow = self._plan.cut_off_notice
         analysis.found = found
         return is_sure
 

@@ -42,6 +42,7 @@ class Event(Struct, kw_only=True):
     settled: bool | UnsetType = UNSET
     line: str | UnsetType = UNSET
     direction: Literal["in", "out"] | UnsetType = UNSET
+    speed_kmh: float | UnsetType | None = UNSET
     reason: str | UnsetType = UNSET
     seen_until: str | UnsetType = UNSET
     dwell_ms: int | UnsetType = UNSET

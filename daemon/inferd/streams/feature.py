@@ -25,6 +25,8 @@ from inferd.streams.reporter import BusReporter
 from inferd.streams.services import Services
 from inferd.streams.store import StreamStore
 from inferd.streams.stream import Stream, plan_for
+from inferd.streams.subscribers.history import record
+from inferd.streams.subscribers.presence import left_behind
 
 log = logging.getLogger(__name__)
 _TICK_S = 0.1
@@ -92,6 +94,9 @@ class Streams(StreamsView):
     def _reconcile(self) -> None:
         if self._stopped:
             return
+        for event in left_behind(self._services):
+            record(self._services, event)
+            self._reporter.send_event(event)
         host, before = self._host, self.streams
         plans = {name: self._plan(name, spec) for name, spec in (host.workload.streams or {}).items()}
         kept = {name: stream for name, stream in before.items() if stream.plan == plans.get(name)}

@@ -17,6 +17,7 @@ ANOMALY = "anomaly"
 FOUND = {"detect": "detections", "classify": "classes"}
 CLASS_THRESHOLD = 0.5  # for events, when a classifier reports every score
 FAINT = 0.5  # of a detector's threshold: the weakest box that supports a track
+_CONFIDENT = 0.4  # of the way from the threshold to 1
 _SAME = 0.6  # the IoU at which two boxes that were renamed alike are one
 
 Item = dict[str, Any]
@@ -65,7 +66,9 @@ class Filters:
             threshold, held = self._limits.get(label) or self._limits[None]
             if score >= held or (box and score >= threshold * FAINT):
                 then = None if (then := item.get("then")) is None or "error" in then else then
-                seen.append((Sighting(label, score, box and tuple(box), score >= threshold, then, score < held), item))
+                sighting = Sighting(label, score, box and tuple(box), score >= threshold, then, score < held)
+                sighting.confident = score >= threshold + _CONFIDENT * (1 - threshold)
+                seen.append((sighting, item))
         if len(seen) < 2:
             return seen
         # Two classes may share a label, and without boxes they are one thing.

@@ -39,6 +39,7 @@ class Handover:
     tracker: Tracker | Answers
     subscribers: Mapping[str, Subscriber]
     model_sha: str | None
+    feed: Feed  # which is closed
 
 
 class Pipeline:
@@ -57,7 +58,7 @@ class Pipeline:
         self.latest = Latest(feed, services.unfinished)
         self.state: dict[str, Any] = {}
         self.must_look = True  # at all of the next frame, even if nothing moves
-        self.overflowed = False  # it has had to leave out objects that count
+        self._overflow: str | None = None
         self.tracker = handover.tracker if handover else _tracker_for(plan, services)
         self._plan, self._spec, self._services = plan, plan.spec, services
         self._reporter, self._clock = services.reporter, services.clock
@@ -81,6 +82,12 @@ class Pipeline:
     @property
     def condition(self) -> tuple[str, str | None]:
         return self.state["source_health"], self.state.get("problem")
+
+    @property
+    def notices(self) -> list[str]:
+        """Why its counts may be low."""
+        is_fleeting = isinstance(self.tracker, Tracker) and bool(self.tracker.fleeting)
+        return [*filter(None, (self._overflow, self._plan.fleeting_notice if is_fleeting else None))]
 
     @property
     def broken(self) -> bool:
@@ -125,7 +132,7 @@ class Pipeline:
 
     def hand_over(self) -> Handover:
         """Stop, and leave what is in view to a successor."""
-        handover = Handover(self.origin, self.tracker, self._subscribers, self._model_sha)
+        handover = Handover(self.origin, self.tracker, self._subscribers, self._model_sha, self.feed)
         self.tracker = _tracker_for(self._plan, self._services)
         self._stop()
         return handover
@@ -176,7 +183,7 @@ class Pipeline:
         finally:
             self._busy = False
         if analysis.outcome is None:
-            self.counters.skipped += 1
+            self.counters.skipped += not self.feed.put_back(analysis.sample)
             self._looked_at = self._clock()
         elif analysis.outcome.ok:
             self._answered(analysis, analysis.outcome)
@@ -189,12 +196,14 @@ class Pipeline:
         self.counters.runs += analysis.runs
         self._failure, self._cascade_problem, self._model_sha = None, analysis.problem, outcome.model_sha
         self._looked_at, self.must_look = self._clock(), scores is not None and not scores.is_steady
-        self.overflowed |= analysis.overflowed
-        changes = self.tracker.see([sighting for sighting, _ in analysis.sightings], sample.arrived)
+        self._overflow = analysis.overflow or self._overflow
+        sightings = [sighting for sighting, _ in analysis.sightings]
         if isinstance(self.tracker, Answers):
+            changes = self.tracker.see(sightings, sample.arrived)
             analysis.result |= self._answers()
-        elif self._plan.task == "detect":
-            for sighting, item in analysis.sightings:
+        else:
+            changes = self.tracker.see(sightings, sample.arrived, analysis.motion_share, analysis.vacated)
+            for sighting, item in analysis.sightings if self._plan.task == "detect" else ():
                 self.tracker.annotate(sighting, item)
         result = self._reporter.result(self.origin, self._spec.model, outcome, analysis.result, sample.arrived)
         self.latest.replace(sample, result)

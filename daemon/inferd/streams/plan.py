@@ -23,9 +23,10 @@ from inferd.streams.regions import AUTO_RUNS
 from inferd.streams.scores import Scoring, scoring_for
 from inferd.streams.tracking.geometry import WHOLE
 from inferd.streams.tracking.places import TrackRules
+from inferd.streams.tracking.tracker import MOST_TRACKS
 from inferd.util.boxes import area, bounds
+from inferd.util.homography import fitted
 
-_USUAL_RESULTS = 20  # a detector's
 _SPARE_RESULTS = 200  # asked for besides, so that boxes which the filters drop crowd out none that count
 _LEAVE_AFTER_MS = 3000
 _ANSWERING = ("classify", "text", "regress")
@@ -79,8 +80,24 @@ class Plan:
 
     @property
     def overflow_notice(self) -> str:
-        limit = f"model {self.spec.model}'s `max_results`, {self.most_results}"
-        return f"it has seen more objects at once than {limit}, so its counts may be low. Raise that."
+        seen, low = "it has seen more objects at once than", "so its counts may be low."
+        if self.most_results >= MOST_TRACKS:
+            return f"{seen} the {MOST_TRACKS} that it can follow, {low} Split it with `crop`."
+        return f"{seen} model {self.spec.model}'s `max_results`, {self.most_results}, {low} Raise that."
+
+    @property
+    def cut_off_notice(self) -> str:
+        return (
+            f"model {self.spec.model} has given all the boxes that it can, so counts may be low. "
+            "Export it with a higher `max_detections`, or run it on the CPU with `optimize` on, which raises that."
+        )
+
+    @property
+    def fleeting_notice(self) -> str:
+        return (
+            "things pass in only a frame or two, which is too fast to follow, so its counts may be low. "
+            f"Raise `fps` from {self.spec.fps:g}, and the camera's own rate if need be."
+        )
 
     def continues(self, before: "Plan") -> bool:
         """Whether both run, and look at one scene for one kind of thing."""
@@ -127,7 +144,7 @@ def make_plan(spec: StreamSpec, source: SourceSpec, on_mqtt: bool, model: ModelS
     )
     counted: tuple[str, ...] = (ANOMALY,) if info.task == ANOMALY else ()
     labels, options = counted, Options(threshold=stated, classes=spec.classes, crop=spec.crop)
-    most_results = model.max_results or _USUAL_RESULTS if info.task == "detect" else 0
+    most_results = model.max_results or MOST_TRACKS if info.task == "detect" else 0
     if info.task in FOUND:
         chosen = [names.reported(name, "classes") for name in spec.classes or ()]
         counted = tuple(dict.fromkeys(chosen or map(names.of_model, model.classes or ())))
@@ -171,6 +188,7 @@ def make_plan(spec: StreamSpec, source: SourceSpec, on_mqtt: bool, model: ModelS
             proof_s=PROOF_S if pictures else 0.0,
             leave_after_s=leave_after_ms / 1000,
             dwell_s=spec.dwell_s,
+            ground=fitted(spec.ground.points, spec.ground.metres) if spec.ground else None,
         ),
         model_size=_picture_size(info) if closely else None,
         most_runs=max(most_runs, 1),
@@ -194,7 +212,7 @@ def _check_keys(spec: StreamSpec, info: ModelInfo, pictures: bool) -> None:
             raise SetupError(
                 f"the zone {quoted(flat)} has no area, so there is nothing to read. Move its corners apart."
             )
-    for key in ("then", "lines", "min_area"):
+    for key in ("then", "lines", "ground", "min_area"):
         if getattr(spec, key) and not (pictures and info.task == "detect"):
             raise SetupError(f"`{key}` needs boxes, and model {spec.model} is no detector of pictures. Remove it.")
     for key in ("snapshot", "crop", "ignore"):

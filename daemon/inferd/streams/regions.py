@@ -73,8 +73,6 @@ class RegionChooser:
         affordable = _BUSY * self._budget_s / self._run_s if self._run_s else math.inf
         room = max(int(min(affordable, self._most_runs)), 1) - whole
         spared = {clipped(one.box, view) for one in expected if whole and one.answered}
-        if spared and len(spared) == len(known):
-            strange = strange[: self._credit == _MOST_CREDIT]  # it is mostly that of what carries them
         targets = [_padded(box, aspect, view) for box in known if is_worth_a_region(box) and box not in spared]
         regions = self._cover(targets, [_padded(box, aspect, view) for box in strange], least, shrink, room, whole)
         for box in strange:

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import msgspec
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from inferd.core.jobs import Outcome
 from inferd.mqtt.connection import Connection, Message
@@ -77,14 +78,20 @@ class Reporter(ABC):
             settled=verdict.settled if verdict else UNSET,
             line=change.line or UNSET,
             direction=change.direction or UNSET,
+            speed_kmh=(change.speed.rough if change.line else change.speed.usual) if change.speed else UNSET,
             reason=change.reason or UNSET,
             seen_until=UNSET if change.seen_until is None else self.time(change.seen_until),
             dwell_ms=UNSET if change.dwell_s is None else round(change.dwell_s * 1000),
             model_sha=model_sha,
-            time=self.time(at),
+            time=self.time(at if change.at is None else change.at),
             boot=self.boot,
             seq=self._events[origin.stream],
         )
+
+    def restamped(self, event: Event, at: float) -> Event:
+        """As this run's next."""
+        self._events[event.stream] += 1
+        return replace(event, time=self.time(at), boot=self.boot, seq=self._events[event.stream])
 
     def most_bytes(self) -> int | None:
         """Of a picture that is to reach the broker."""

@@ -64,8 +64,8 @@ class Stream(BaseStream):
 
     @property
     def notice(self) -> str | None:
-        overflowed = any(pipeline.overflowed for pipeline in self._pipelines.values())
-        return " ".join(filter(None, (self.plan.notice, self.plan.overflow_notice if overflowed else None))) or None
+        notices = {notice: None for pipeline in self._pipelines.values() for notice in pipeline.notices}
+        return " ".join(filter(None, (self.plan.notice, *notices))) or None
 
     @property
     def counters(self) -> Counters:
@@ -198,7 +198,8 @@ class Stream(BaseStream):
 
     def _open(self, sender: str | None, origin: Origin, source: SourceSpec, handover: Handover | None = None) -> None:
         plan, sources, counters = self.plan, self._sources, Counters()
-        feed = sources.sender(plan, counters) if self._filter else sources.camera(source, plan, counters)
+        before = handover.feed if handover else None
+        feed = sources.sender(plan, counters) if self._filter else sources.camera(source, plan, counters, before)
         self._pipelines[sender] = Pipeline(plan, self._services, origin, feed, counters, handover)
         self._pipelines[sender].start(self._turns)
 

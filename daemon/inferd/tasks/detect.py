@@ -79,7 +79,10 @@ class Detect(PictureTask):
             if polygon or decoder.polygons:
                 detection["polygon"] = [[round(at, 4) for at in geometry.point(x, y)] for x, y in polygon]
             detections.append(detection)
-        return result(context, "detections", detections)
+        found = result(context, "detections", detections)
+        if detections and (least := decoder.cut_off_at(outputs)) is not None and least >= selection[0]:
+            found["cut_off_at"] = round(least, 4)
+        return found
 
     def _size_for(self, width: float, height: float) -> tuple[tuple[int, int], int]:
         scale = min(max(max(width, height), _SIDES[0]), _SIDES[1]) / max(width, height)

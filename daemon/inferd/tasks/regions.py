@@ -29,7 +29,8 @@ def merged(results: Sequence[Result], options: Options) -> Result:
         if iou >= _SAME or within >= _WITHIN:
             repeats.add(worse)
     kept = [detection for place, (detection, _) in enumerate(found) if place not in repeats]
-    return results[0] | {"detections": kept[: options.max_results]}
+    fullest = max(results, key=lambda result: result.get("cut_off_at", 0))
+    return fullest | {"detections": kept[: options.max_results]}
 
 
 def _is_cut(box: Box, region: Box, view: Box) -> bool:

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from inferd.capture.confining import confinement
-from inferd.capture.messages import Play, Playing, Stopped, Trusted
+from inferd.capture.messages import CHECK_LOGIN, Play, Playing, Stopped, Trusted
 from inferd.capture.pacing import LONGEST_REST_S, patience_of
 from inferd.errors import SetupError
 from inferd.ipc.secrets import secrets_of
@@ -23,7 +23,7 @@ from inferd.manifest.document import Manifest
 from inferd.manifest.streams import SourceSpec, source_kind
 from inferd.streams.feeds.pins import Pin
 from inferd.streams.feeds.process import CaptureProcess
-from inferd.util.backoff import Backoff
+from inferd.streams.feeds.reopening import Reopening
 from inferd.util.futures import background
 
 _STEADY_S = 10.0  # a source that has played this long has worked
@@ -69,7 +69,7 @@ class Camera:
         self._task.cancel()
 
     async def _run(self) -> None:
-        backoff = Backoff(0.5, 15.0)
+        reopening = Reopening(self._command.source.url)
         while True:
             self._began = None
             try:
@@ -79,8 +79,8 @@ class Camera:
             if self._began is not None and self._is_file:
                 return
             if self._began is not None and time.monotonic() - self._began > _STEADY_S + self._stall_s:
-                backoff.reset()
-            await asyncio.sleep(backoff.next())
+                reopening.reset()
+            await reopening.wait(was_refused=CHECK_LOGIN in (self.problem or ""))
 
     async def _play(self) -> None:
         loop, over = asyncio.get_running_loop(), False

@@ -30,7 +30,7 @@ class CameraFeed(Feed):
         self, camera: Camera, spec: StreamSpec, counters: Counters, queue: asyncio.Semaphore, stills: StillsProcess
     ) -> None:
         super().__init__(1 / spec.fps)
-        self._camera, self._spec, self._counters, self._queue = camera, spec, counters, queue
+        self.camera, self._spec, self._counters, self._queue = camera, spec, counters, queue
         self._number, self._buffer = next(tickets), 0
         self._taken: tuple[CaptureProcess, Frame] | None = None
         self._kept: tuple[CaptureProcess, Frame] | None = None
@@ -39,10 +39,10 @@ class CameraFeed(Feed):
         camera.users += 1
 
     def condition(self, now: float) -> tuple[str, str | None]:
-        return self._camera.health, self._camera.problem
+        return self.camera.health, self.camera.problem
 
     async def take(self, force: bool) -> Sample | None:
-        return await self._pull(await self._camera.opened(), force, at_once=False)
+        return await self._pull(await self.camera.opened(), force, at_once=False)
 
     @contextlib.asynccontextmanager
     async def turn(self, sample: Sample) -> AsyncIterator[Sample]:
@@ -59,7 +59,7 @@ class CameraFeed(Feed):
             return None
         self._counters.skipped += delivered.skipped
         self._heard(time.monotonic())
-        self.usual_gap_s = max(self.usual_gap_s, self._camera.longest_gap_s / 2)
+        self.usual_gap_s = max(self.usual_gap_s, self.camera.longest_gap_s / 2)
         if delivered.frame is None:
             return Sample(delivered.arrived)
         self._taken = process, delivered.frame
@@ -101,6 +101,6 @@ class CameraFeed(Feed):
 
     def close(self) -> None:
         self._let_go()
-        self._camera.users -= 1
-        if self._camera.process is not None:
-            self._camera.process.tell(Forget(self._number))
+        self.camera.users -= 1
+        if self.camera.process is not None:
+            self.camera.process.tell(Forget(self._number))

@@ -59,6 +59,10 @@ class Feed(ABC):
         """Goes round the job of the sample just taken, and gives that sample or a newer one."""
         return nullcontext(sample)
 
+    def put_back(self, sample: Sample) -> bool:
+        """No worker came free for the sample just taken. True if it will be given again, for want of a newer one."""
+        return False
+
     def keep(self, sample: Sample) -> None:  # noqa: B027
         """The sample just taken was answered, and is from now on the one to draw on."""
 

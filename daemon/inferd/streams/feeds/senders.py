@@ -69,7 +69,7 @@ class RequestSender(Sender):
     def __init__(self, spec: StreamSpec, counters: Counters, raw: bool = False) -> None:
         super().__init__(counters)
         self._rate, self._raw = RateLimit(spec.fps), raw
-        self._newest = b"", 0.0
+        self._newest = self._taken = b"", 0.0
 
     def receive(self, payload: bytes, now: float) -> None:
         self._counters.skipped += self._news.is_set()
@@ -92,10 +92,17 @@ class RequestSender(Sender):
             return None
         return Sample(arrived, form, body)
 
+    def put_back(self, sample: Sample) -> bool:
+        if self._news.is_set():
+            return False
+        self._newest = self._taken
+        self._news.set()
+        return True
+
     def keep(self, sample: Sample) -> None:
-        self._understood_at = sample.arrived
+        self._understood_at, self._taken = sample.arrived, (b"", 0.0)
 
     def _pop(self) -> tuple[bytes, float]:
         self._news.clear()
-        newest, self._newest = self._newest, (b"", 0.0)
-        return newest
+        self._taken, self._newest = self._newest, (b"", 0.0)
+        return self._taken

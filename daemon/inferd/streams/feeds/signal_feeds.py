@@ -67,21 +67,21 @@ class SoundFeed(SoundSender):
 
     def __init__(self, camera: Camera, windowing: Windowing, counters: Counters) -> None:
         super().__init__(Sound(windowing, camera.sound_rate_hz), counters)
-        self._camera, self._plays = camera, camera.plays
+        self.camera, self._plays = camera, camera.plays
         camera.users += 1
         camera.listeners.append(self._hear)
 
     def condition(self, now: float) -> tuple[str, str | None]:
-        is_draining = self._camera.health == "ended" and self._windows
-        return ("ok", None) if is_draining else (self._camera.health, self._camera.problem)
+        is_draining = self.camera.health == "ended" and self._windows
+        return ("ok", None) if is_draining else (self.camera.health, self.camera.problem)
 
     def close(self) -> None:
-        self._camera.users -= 1
-        self._camera.listeners.remove(self._hear)
+        self.camera.users -= 1
+        self.camera.listeners.remove(self._hear)
 
     def _hear(self, sound: bytes) -> None:
-        if self._plays != self._camera.plays:
-            self._plays = self._camera.plays
+        if self._plays != self.camera.plays:
+            self._plays = self.camera.plays
             self._start_afresh()
         self.receive(sound, time.monotonic())
 

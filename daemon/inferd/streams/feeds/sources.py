@@ -35,17 +35,22 @@ class Sources:
         self._cameras: list[tuple[SourceSpec, Camera]] = []
         self._queues: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()  # by model
 
-    def camera(self, source: SourceSpec, plan: Plan, counters: Counters) -> Feed:
-        """Its pictures, or its sound if the plan takes that."""
+    def camera(self, source: SourceSpec, plan: Plan, counters: Counters, before: Feed | None) -> Feed:
+        """Its pictures, or its sound if the plan takes that. A file goes on from where the feed `before` had it."""
+        own = before.camera if isinstance(before, CameraFeed | SoundFeed) else None
         if plan.windowing is not None:
-            return SoundFeed(self._playing(source, plan.windowing.model_rate_hz), plan.windowing, counters)
+            return SoundFeed(self._playing(source, plan.windowing.model_rate_hz, own), plan.windowing, counters)
         queue = self._queues.setdefault(plan.spec.model, asyncio.Semaphore(_FRAMES_AT_ONCE))
-        return CameraFeed(self._playing(source, None), plan.spec, counters, queue, self.stills)
+        return CameraFeed(self._playing(source, None, own), plan.spec, counters, queue, self.stills)
 
-    def _playing(self, source: SourceSpec, rate_hz: int | None) -> Camera:
-        for known, camera in self._cameras:
+    def _playing(self, source: SourceSpec, rate_hz: int | None, own: Camera | None) -> Camera:
+        for known, camera in sorted(self._cameras, key=lambda pair: pair[1] is not own):
             has = camera.sound_rate_hz
-            if known == source and camera.joinable and (has >= rate_hz if has and rate_hz else has == rate_hz):
+            if (
+                known == source
+                and (camera.joinable or camera is own)
+                and (has >= rate_hz if has and rate_hz else has == rate_hz)
+            ):
                 return camera
         # A microphone opens only once, so it is played at a rate that other streams can share.
         if rate_hz and source_kind(source.url) == "alsa":

@@ -9,6 +9,7 @@ SUBSCRIBERS = {
     "evidence": "inferd.streams.subscribers.evidence",
     "history": "inferd.streams.subscribers.history",
     "publishing": "inferd.streams.subscribers.publishing",
+    "presence": "inferd.streams.subscribers.presence",
     "snapshot": "inferd.streams.subscribers.snapshot",
     "collect": "inferd.streams.subscribers.collect",
 }

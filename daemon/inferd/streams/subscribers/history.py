@@ -5,6 +5,7 @@ from collections import deque
 import msgspec
 
 from inferd.streams.events import Event
+from inferd.streams.services import Services
 from inferd.streams.subscribers.base import Subscriber, Subscription
 
 _RECENT = 20
@@ -12,9 +13,13 @@ _RECENT = 20
 
 class History(Subscriber):
     def on_event(self, event: Event) -> None:
-        self._services.recent.setdefault(event.stream, deque(maxlen=_RECENT)).append(event)
-        if event.evidence and (evidence := self._services.evidence()):
-            evidence.keep_event(event.stream, msgspec.json.encode(event))
+        record(self._services, event)
+
+
+def record(services: Services, event: Event) -> None:
+    services.recent.setdefault(event.stream, deque(maxlen=_RECENT)).append(event)
+    if event.evidence and (evidence := services.evidence()):
+        evidence.keep_event(event.stream, msgspec.json.encode(event))
 
 
 def subscribe(subscription: Subscription) -> Subscriber:

@@ -7,6 +7,7 @@ from inferd.core.jobs import Box
 
 Point = tuple[float, float]
 WHOLE: Box = 0.0, 0.0, 1.0, 1.0
+EDGE = 0.015  # a box that comes this near to a side of the view may go on beyond it
 _INSET = 1e-6
 
 
@@ -16,6 +17,10 @@ def centre(box: Box) -> Point:
 
 def clipped(box: Box, to: Box) -> Box:
     return max(box[0], to[0]), max(box[1], to[1]), min(box[2], to[2]), min(box[3], to[3])
+
+
+def shifted(box: Box, by: Point) -> Box:
+    return box[0] + by[0], box[1] + by[1], box[2] + by[0], box[3] + by[1]
 
 
 def clearance(box: Box, view: Box) -> float:

@@ -9,20 +9,24 @@ from collections.abc import Sequence
 
 from inferd._tracking import assign, likeness, overlaps
 from inferd.core.jobs import Box
+from inferd.streams.tracking.geometry import EDGE, clipped
 from inferd.streams.tracking.track import Sighting, Track
+from inferd.util.boxes import area
 
 _REACH = 3.5  # standard deviations
 _FARTHEST = 3.0  # sizes
 _BASE = 4.0  # the gain of a box just where it was expected, give or take a size
-_WEAK, _CANDIDATE, _RELABELLED = 3.0, 1.5, 3.0  # what each of these costs
-_RESIZED = 4.0
+_WEAK, _CANDIDATE, _RELABELLED = 4.5, 1.5, 3.0  # what each of these costs
+_NEWCOMER = 3.0  # and a box at a side of the view, which is where new objects show
+_RESIZED, _PARTIAL = 4.0, 2.0
 _COLOURS, _ALIKE = 20.0, 0.85  # the weight of likeness, and the likeness that says nothing either way
 _HELD = 0.3  # the overlap that keeps a track, however else its box has changed
+_IN_VIEW = 0.4  # of a track that is on its way out: with less, only a strong box that shrinks is its own
 _ONE_OBJECT = 0.5  # of the smaller box that lies in the larger
 _NOWHERE: Box = -9.0, -9.0, -9.0, -9.0
 
 
-def match(tracks: Sequence[Track], sightings: Sequence[Sighting], doubted_before: float) -> dict[int, int]:
+def match(tracks: Sequence[Track], sightings: Sequence[Sighting], doubted_before: float, view: Box) -> dict[int, int]:
     """Each track's sighting, by their places. Tracks last firmly seen before `doubted_before` need a firm one."""
     boxes = [sighting.box or _NOWHERE for sighting in sightings]
     pairs = []
@@ -32,7 +36,7 @@ def match(tracks: Sequence[Track], sightings: Sequence[Sighting], doubted_before
             continue
         if track.firm_at < doubted_before and (sighting.faint or sighting.label != track.label):
             continue
-        if (gain := _gain(track, sighting, boxes[column])) > 0:
+        if (gain := _gain(track, sighting, boxes[column], view)) > 0:
             pairs.append((row, column, gain))
     matches = dict(assign(pairs))
     _prefer_strong(matches, pairs, tracks, sightings)
@@ -80,10 +84,10 @@ def _surroundings(track: Track) -> Box:
     return trajectory.x - across, trajectory.y - down, trajectory.x + across, trajectory.y + down
 
 
-def _gain(track: Track, sighting: Sighting, box: Box) -> float:
+def _gain(track: Track, sighting: Sighting, box: Box, view: Box) -> float:
     trajectory = track.trajectory
     assert trajectory is not None
-    left, top, right, bottom = box
+    left, top, right, bottom = trajectory.completed(box, view, track.parked) if track.number else box
     width, height, doubt = right - left, bottom - top, trajectory.doubt
     off_x, off_y = (left + right) / 2 - trajectory.x, (top + bottom) / 2 - trajectory.y
     across = min((width + trajectory.width) / 2 - abs(off_x), width, trajectory.width)
@@ -92,8 +96,13 @@ def _gain(track: Track, sighting: Sighting, box: Box) -> float:
     overlap = shared / (width * height + trajectory.width * trajectory.height - shared)
     if track.dormant:
         return overlap * 2 * _BASE if overlap > 0.5 and sighting.blends_in and sighting.label == track.label else 0.0
+    if track.cover and overlap < 0.5:
+        return 0.0
     if track.at_edge and track.misses > 1 and overlap < _HELD:
         return 0.0  # it may well have gone, and this be the next to come in
+    is_leaving = track.number and area(clipped(trajectory.box, view)) < _IN_VIEW * trajectory.width * trajectory.height
+    if is_leaving and not (sighting.strong and area(box) <= area(track.sighting.box or box)):
+        return 0.0
     distance = (off_x * off_x + off_y * off_y) / (trajectory.size * trajectory.size * doubt)
     resized = math.log(height / trajectory.height) ** 2 + math.log(width / trajectory.width) ** 2 / 3
     gain = _BASE - math.log(doubt) - 3.5 * math.log1p(distance / 5) - _RESIZED * resized
@@ -101,6 +110,9 @@ def _gain(track: Track, sighting: Sighting, box: Box) -> float:
         gain += _COLOURS * (likeness(track.colours, sighting.appearance.colours) - _ALIKE)
     if not track.number:
         gain -= _CANDIDATE
+    if overlap < _HELD and not track.at_edge and min(box[0] - view[0], view[2] - box[2]) < EDGE:
+        gain -= _NEWCOMER
+    gain -= _PARTIAL * (1 - area(box) / (width * height))
     if sighting.label != track.label:
         return gain - _RELABELLED if overlap > 0.5 else 0.0
     if not sighting.strong:

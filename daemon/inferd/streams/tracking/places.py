@@ -1,12 +1,19 @@
-"""A track's dealings with zones and lines. Both go by the bottom centre of its box."""
+"""A track's dealings with zones and lines. Both go by the bottom centre of its whole extent."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from inferd.core.jobs import Box
-from inferd.streams.tracking.geometry import WHOLE, Point, beside, contains, foot, is_clear_of, waver
+from inferd.streams.tracking.geometry import EDGE, WHOLE, Point, beside, clearance, contains, foot, is_clear_of, waver
+from inferd.streams.tracking.speed import Speedometer
 from inferd.streams.tracking.track import Change, Reason, Side, Stay, Track
+from inferd.util.homography import Homography
+
+_BORN_ON = 0.01  # about a detector's own error: what first shows this near to a line has come from neither side
+_CUT = 0.025  # a box that ends so near to the bottom of the view may have its feet below that
+_NEAR_EDGE = 0.1  # a line or a zone that ends so near to a side of the view is meant to reach it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,15 +24,21 @@ class TrackRules:
     proof_s: float = 0.0
     leave_after_s: float = 3.0
     dwell_s: float | None = None
+    ground: Homography | None = None  # from the picture to metres
 
 
 def note_places(track: Track, rules: TrackRules, now: float) -> None:
     """The track has just been seen."""
-    if (box := track.sighting.box) is None or track.trajectory is None:
+    if (box := track.extent) is None or track.trajectory is None:
         return
-    point = foot(box)
+    seen, view = foot(box), rules.view
+    is_cut = box[3] > view[3] - _CUT
+    if rules.ground:
+        track.speed = track.speed or Speedometer()
+        if not is_cut and view[0] + EDGE < box[0] and box[2] < view[2] - EDGE and (metres := rules.ground.of(*seen)):
+            track.speed.add(now, metres)
     for zone, polygon in rules.zones.items():
-        stay = track.stays.get(zone)
+        stay, point = track.stays.get(zone), _raised(seen, polygon, rules) if is_cut else seen
         if contains(polygon, point):
             if stay is None:
                 track.stays[zone] = Stay(now, now, track.sighting)
@@ -38,15 +51,39 @@ def note_places(track: Track, rules: TrackRules, now: float) -> None:
                 stay.clear_since = None
             elif stay.clear_since is None:
                 stay.clear_since = now
-    point = foot(track.trajectory.box) if rules.lines else point  # which one odd box cannot throw across a line
+    point = foot(track.trajectory.box) if rules.lines else seen  # which one odd box cannot throw across a line
     for line, (start, end) in rules.lines.items():
-        offset, along = beside(start, end, point)
+        (offset, along), own = beside(start, end, point), beside(start, end, seen)[0]
         if (side := track.sides.get(line)) is None:
-            track.sides[line] = Side(offset > 0, offset, along)
+            if abs(offset) > min(_BORN_ON, *waver(box)):
+                track.sides[line] = Side(offset > 0, offset, along, (now, own))
             continue
         if (offset > 0) != (side.offset > 0):
-            side.through = 0 <= side.along + (along - side.along) * side.offset / (side.offset - offset) <= 1
-        side.offset, side.along = offset, along
+            along_then = side.along + (along - side.along) * side.offset / (side.offset - offset)
+            side.through = (along_then >= 0 or _reaches(end, start, view)) and (
+                along_then <= 1 or _reaches(start, end, view)
+            )
+        if (own > 0) != (side.seen[1] > 0):
+            side.crossed_at = now - (now - side.seen[0]) * own / (own - side.seen[1])
+        side.offset, side.along, side.seen = offset, along, (now, own)
+
+
+def _raised(point: Point, zone: Sequence[Point], rules: TrackRules) -> Point:
+    """Feet that are below the picture stand in a zone that ends just short of it, unless another lies between."""
+    lowest = max(y for _, y in zone)
+    if lowest < rules.view[3] - _NEAR_EDGE or any(contains(other, point) for other in rules.zones.values()):
+        return point
+    above = (lowest - step * EDGE for step in range(1, round(_NEAR_EDGE / EDGE)))
+    return next(
+        ((point[0], y) for y in above if y >= rules.view[3] - _NEAR_EDGE and contains(zone, (point[0], y))), point
+    )
+
+
+def _reaches(start: Point, end: Point, view: Box) -> bool:
+    """Whether the line would soon leave the view, if it went on."""
+    scale = (_NEAR_EDGE + 1e-6) / math.dist(start, end)
+    x, y = (to + (to - at) * scale for at, to in zip(start, end, strict=True))
+    return clearance((x, y, x, y), view) < 0
 
 
 def stay_changes(track: Track, rules: TrackRules, now: float, proof_s: float) -> Iterator[Change]:
@@ -87,12 +124,21 @@ def _is_past(ends: tuple[Point, Point], box: Box, inwards: bool) -> bool:
 def crossings(track: Track, rules: TrackRules, walked_out: bool = False) -> Iterator[Change]:
     """A crossing counts once the track is well past the line, or has gone out of the picture beyond it."""
     for line, side in track.sides.items():
-        if (side.offset > 0) == side.counted or track.trajectory is None:
+        if (side.offset > 0) == side.counted or track.trajectory is None or track.is_scenery:
             continue
         # The trajectory alone would overshoot when someone stops on the line.
-        ends, boxes = rules.lines[line], (track.trajectory.box, track.sighting.box or track.trajectory.box)
+        ends, boxes = rules.lines[line], (track.trajectory.box, track.extent or track.trajectory.box)
         if walked_out or all(_is_past(ends, box, side.offset > 0) for box in boxes):
             side.counted = not side.counted
             if side.through:
                 way: Literal["in", "out"] = "in" if side.counted else "out"
-                yield Change("cross", track.number, None, track.sighting, line=line, direction=way)
+                yield Change(
+                    "cross",
+                    track.number,
+                    None,
+                    track.sighting,
+                    line=line,
+                    direction=way,
+                    at=side.crossed_at,
+                    speed=track.speed,
+                )

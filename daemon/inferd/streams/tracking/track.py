@@ -1,26 +1,31 @@
 """One object, and what is said of it."""
 
 import copy
+import math
 from collections import Counter, deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from inferd._tracking import blend
 from inferd.core.appearance import Appearance
 from inferd.core.jobs import Box
 from inferd.protocol.replies import Answer
-from inferd.streams.tracking.geometry import Point, foot
+from inferd.streams.tracking.covers import Cover
+from inferd.streams.tracking.geometry import Point, centre, foot, shifted
+from inferd.streams.tracking.speed import Speedometer
 from inferd.streams.tracking.trajectory import Trajectory
 from inferd.streams.tracking.votes import Tally, Verdict
 
-Reason = Literal["gone", "source_lost", "stopped"]
+Reason = Literal["gone", "source_lost", "stopped", "restarted"]
 STANDS_OUT = 0.15  # of a box that is foreground
 _TRAIL = 30
 _MEMORY = 0.1  # of the way that a track's colours and steadiness move with each frame
 _PARKED_S = 1.0
+_MOVED = 0.008  # of the picture: more than a box on something still wavers
 
 
 class Sighting(Struct, gc=False):
@@ -33,6 +38,7 @@ class Sighting(Struct, gc=False):
     then: Mapping[str, Any] | None = None
     faint: bool = False  # so far below it that it cannot keep a track for long
     appearance: Appearance | None = None
+    confident: bool = False  # well above the threshold
     track: int | None = None  # the tracker fills this in
     zone: str | None = None  # that was read, by a model that gives no boxes
     answer: Answer | None = None  # of such a model
@@ -62,6 +68,8 @@ class Change:
     dwell_s: float | None = None
     line: str | None = None
     direction: Literal["in", "out"] | None = None
+    at: float | None = None  # of a crossing, which is told only later
+    speed: Speedometer | None = None
     verdict: Verdict | None = None  # of an `answer`, and of its track's later events
 
 
@@ -85,7 +93,9 @@ class Side:
     counted: bool  # the side that the totals have it on
     offset: float
     along: float
+    seen: tuple[float, float]  # when its own foot was last seen, and that foot's offset
     through: bool = False  # it last changed sides between the line's ends
+    crossed_at: float | None = None  # when that foot last did
 
 
 class Track:
@@ -95,14 +105,21 @@ class Track:
         self.number = 0
         self.label, self.sighting = sighting.label, sighting
         self.trajectory = Trajectory(sighting.box, now) if sighting.box else None
+        self.extent = sighting.box  # its last box, with whatever of it was hidden
+        self.sightings = 1
+        self._scenery_at = -math.inf  # when it last looked like the background
+        self._was_confident = sighting.confident
+        self.speed: Speedometer | None = None
+        self.cover: Cover | None = None  # what it is hidden by
         self.colours = sighting.appearance.colours if sighting.appearance else None
         self.since = self.seen_at = now
         self.firm_at = now  # of its last sighting that had its label and was not faint
         self.run_since = now  # of its present unbroken run of sightings
         self.misses = 0  # in a row
-        self.unseen_s = 0.0  # over frames that came
+        self.unseen_s = 0.0  # over frames that came, and in which its place was in view
         self.steadiness = 1.0  # the recent share of frames in which a candidate was seen
-        self.stood_out = not sighting.blends_in
+        self.stood_out = sighting.confident or not sighting.blends_in
+        self.is_plain = sighting.confident or sighting.appearance is None  # or it has moved: no piece of scenery
         self.doubtful = False  # a candidate that lies on an object that has entered
         self.at_edge = False  # of the view, when it was last seen
         self.dwelt = False
@@ -126,36 +143,58 @@ class Track:
         return not self.number and self.misses > 1
 
     @property
+    def is_scenery(self) -> bool:
+        """A doubtful box may hop along a row of bushes or bicycles, and that is no crossing."""
+        return not self._was_confident and self.seen_at - self._scenery_at < _PARKED_S
+
+    @property
     def sure(self) -> bool:
         return bool(self.number) and not self.misses and self.sighting.strong
 
-    def follow(self, sighting: Sighting, now: float, alone: bool) -> None:
+    def follow(self, sighting: Sighting, now: float, alone: bool, view: Box) -> None:
         """`alone` if no other box overlaps this one, so that its colours are the object's own."""
         if not self.number:
             self._votes[sighting.label] += sighting.score or 0.0  # type: ignore[assignment]
             self.label = self._votes.most_common(1)[0][0]
             self.steadiness += _MEMORY * (1 - self.steadiness)
-            self.stood_out = self.stood_out or not sighting.blends_in
+            self.stood_out = self.stood_out or sighting.confident or not sighting.blends_in
+            self.is_plain = self.is_plain or sighting.confident or self._has_moved(sighting.box)
             self.run_since = now if self.misses else self.run_since
             self.since = now if self.dormant else self.since
         if not sighting.faint and sighting.label == self.label:
             self.firm_at = now
         if (box := sighting.box) and self.trajectory and (spot := self._spot):
-            trajectory = self.trajectory
-            trajectory.correct(box)
-            self.trail.append(foot(box))
-            if (
-                abs(spot[0] + spot[2] - 2 * trajectory.x) + abs(spot[1] + spot[3] - 2 * trajectory.y)
-                > trajectory.size / 2
-            ):
-                self._spot, self._spot_since = box, now
+            trajectory, parked = self.trajectory, self.parked
+            self.extent = extent = trajectory.completed(box, view, parked) if self.number else box
+            trajectory.correct(extent, box, parked)
+            self.trail.append(foot(extent))
+            (x, y), reach = centre(spot), trajectory.size / 4
+            if abs(x - trajectory.x) + abs(y - trajectory.y) > reach:
+                self._spot, self._spot_since = extent, now
         if (appearance := sighting.appearance) and (alone or self.colours is None):
             share = _MEMORY if self.number else 0.5
             self.colours = blend(self.colours or appearance.colours, appearance.colours, share)
         then = sighting.then or self.sighting.then
         if sighting.label != self.label or then is not sighting.then:
-            sighting = Sighting(self.label, sighting.score, box, sighting.strong, then, sighting.faint, appearance)
+            sighting = replace(sighting, label=self.label, then=then)
         self.sighting, self.seen_at, self.misses, self.unseen_s = sighting, now, 0, 0.0
+        self.sightings, self.cover = self.sightings + 1, None
+        self._was_confident |= sighting.confident
+        self._scenery_at = now if sighting.blends_in else self._scenery_at
+
+    def _has_moved(self, box: Box | None) -> bool:
+        if box is None or self._spot is None:
+            return True
+        return math.dist(centre(box), centre(self._spot)) > _MOVED
+
+    def shift(self, by: Point) -> None:
+        """The view has moved, and the object has not. So it has crossed nothing."""
+        if self.trajectory and self.extent and self._spot:
+            self.trajectory.x, self.trajectory.y = self.trajectory.x + by[0], self.trajectory.y + by[1]
+            self.extent, self._spot, self.sides = shifted(self.extent, by), shifted(self._spot, by), {}
+            self.trail.clear()
+            if self.speed:
+                self.speed.restart()
 
     def vote(self, sighting: Sighting, view: Box, now: float) -> None:
         if sighting.then is not None and sighting.box:
@@ -183,5 +222,5 @@ class Track:
         if self.tally:
             self.tally.interrupt()
         self.misses += 1
-        self.unseen_s += elapsed_s
+        self.unseen_s += 0 if self.cover else elapsed_s
         self.steadiness -= _MEMORY * self.steadiness

@@ -16,14 +16,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from inferd._tracking import overlaps
+from inferd.core.appearance import Appearance
 from inferd.core.jobs import Box
 from inferd.protocol.replies import moved
 from inferd.streams.tracking import places
-from inferd.streams.tracking.geometry import Point, clearance, clipped
+from inferd.streams.tracking.covers import PATIENCE, cover_in, rimmed
+from inferd.streams.tracking.geometry import EDGE, WHOLE, Point, clearance, clipped
+from inferd.streams.tracking.leaps import JOLT, Fleeting, lone_leaps, view_jump
 from inferd.streams.tracking.matching import match
+from inferd.streams.tracking.pace import Pace
 from inferd.streams.tracking.places import TrackRules
 from inferd.streams.tracking.track import Change, Expected, Reason, Sighting, Track
-from inferd.streams.tracking.votes import Tally
 from inferd.util.boxes import area, placing
 
 MOST_TRACKS = 1024
@@ -34,17 +37,17 @@ _STEADY = 0.8
 _DORMANT_S = 60.0
 _LONGEST_FRAME_S = 1.0  # a longer gap between frames is an outage, in which nothing was missed
 _WALKED_OUT_S = 0.35
-_EDGE = 0.01
-_TOUCHING, _NESTED, _RENAMED = 0.2, 0.5, 0.6  # overlaps
+_TOUCHING, _NESTED, _RENAMED, _PIECE = 0.2, 0.5, 0.6, 0.85  # overlaps
 
 
 class Tracker:
     def __init__(self, rules: TrackRules, numbers: Iterator[int]) -> None:
         self._rules, self._numbers = rules, numbers
         self._tracks: list[Track] = []
-        self._tallies: dict[int | None, Tally] = {}  # of the last frame's tracks
-        self._frame_at: float | None = None
-        self._sparse = False  # the last frame came after a long gap, so the next may be as far off
+        self._seen: dict[int | None, Track] = {}  # in the last frame
+        self._vacated: list[Track] = []
+        self._pace = Pace()
+        self.fleeting = Fleeting()
 
     def __bool__(self) -> bool:
         return any(not track.dormant for track in self._tracks)
@@ -56,7 +59,7 @@ class Tracker:
             track.dormant
             or (
                 track.number
-                and not (track.misses or (track.tally and track.tally.is_open))
+                and (track.cover or not (track.misses or track.sighting.faint or (track.tally and track.tally.is_open)))
                 and all(stay.entered and not stay.outside for stay in track.stays.values())
             )
             for track in self._tracks
@@ -97,30 +100,43 @@ class Tracker:
         return known - needed
 
     def annotate(self, sighting: Sighting, item: dict[str, Any]) -> None:
-        """Give a detection its track, that track's answer, and the `then` that it was spared."""
-        item["track"] = sighting.track
-        if sighting.box and (tally := self._tallies.get(sighting.track)):
+        """Give a detection its track, that track's speed and answer, and the `then` that it was spared."""
+        item["track"], track = sighting.track, self._seen.get(sighting.track)
+        if self._rules.ground:
+            item["speed_kmh"] = track.speed.kmh if track and track.speed else None
+        if sighting.box and track and (tally := track.tally):
             if tally.settled and tally.confirmed:
                 item["answer"] = tally.settled.answer
             if "then" not in item and (best := tally.best):
                 item["then"] = moved(best[0], placing(best[1], sighting.box))
 
-    def see(self, sightings: Sequence[Sighting], now: float) -> list[Change]:
+    def vacated(self, sightings: Sequence[Sighting]) -> list[Box]:
+        """Round each thing that stood still, and has no good box in this frame. `see` wants to know their look."""
+        still = [(track, track.extent) for track in self._tracks if track.number and track.extent and track.parked]
+        boxes = [one.box for one in sightings if one.box and not one.faint] if still else []
+        seen = {place for place, _, iou, _ in overlaps([box for _, box in still], boxes) if iou >= _NESTED}
+        self._vacated = [track for place, (track, _) in enumerate(still) if place not in seen]
+        return [rimmed(box, self._rules.view) for place, (_, box) in enumerate(still) if place not in seen]
+
+    def see(
+        self, sightings: Sequence[Sighting], now: float, motion_share: float = 0.0, vacated: Sequence[Appearance] = ()
+    ) -> list[Change]:
         """Take in a frame's sightings, best first, and fill in the `track` of each."""
         sightings, tracks, rules = sightings[:MOST_TRACKS], self._tracks, self._rules
-        elapsed_s = 0.0 if self._frame_at is None else min(max(now - self._frame_at, 0), _LONGEST_FRAME_S)
+        elapsed_s, stall_s = self._pace.step(now)
         self._advance(now)
-        self._frame_at, self._sparse = now, elapsed_s == _LONGEST_FRAME_S
-        matches = match(tracks, sightings, now - max(rules.leave_after_s, _LONGEST_FRAME_S))
+        matches = self._match(sightings, now, stall_s, motion_share > JOLT)
+        for track, look in zip(self._vacated, vacated, strict=False):
+            track.cover = cover_in(look, track.cover, motion_share)
         crowded = _crowded(sightings)
         for row, track in enumerate(tracks):
             if (column := matches.get(row)) is None:
-                track.miss(elapsed_s)
-                track.at_edge = (box := track.sighting.box) is not None and clearance(box, rules.view) < _EDGE
+                track.miss(min(elapsed_s, _LONGEST_FRAME_S) if track.parked else elapsed_s)
+                track.at_edge = (box := track.sighting.box) is not None and clearance(box, rules.view) < EDGE
             else:
                 if track.tally and now - track.seen_at > _LONGEST_FRAME_S:
                     track.tally.interrupt()
-                track.follow(sightings[column], now, column not in crowded)
+                track.follow(sightings[column], now, column not in crowded, rules.view)
                 places.note_places(track, rules, now)
         seen = [(tracks[row], sightings[column]) for row, column in matches.items()]
         taken = set(matches.values())
@@ -139,12 +155,12 @@ class Tracker:
         changes += self._review(now, trusting=False)
         for track, sighting in seen:
             sighting.track = track.number or None
-        self._tallies = {track.number: track.tally for track, _ in seen if track.number and track.tally}
+        self._seen = {track.number: track for track, _ in seen}
         return changes
 
     def unchanged(self, now: float) -> list[Change]:
         """A frame was like the last one."""
-        self._frame_at = now
+        self._pace.step(now)
         for track in self._tracks:
             if track.number and not track.misses:
                 track.seen_at = now
@@ -172,6 +188,7 @@ class Tracker:
         """Tracks go on. A zone that has moved is left or entered as the next frames show, and a line starts afresh."""
         changes, before, self._rules = [], self._rules, rules
         for track in self._tracks:
+            track.speed = track.speed if rules.ground == before.ground else None
             track.sides = {
                 line: side for line, side in track.sides.items() if rules.lines.get(line) == before.lines[line]
             }
@@ -179,6 +196,22 @@ class Tracker:
                 if (stay := track.stays.pop(zone)).entered:
                     changes.append(places.left(track, zone, stay, "stopped"))
         return changes
+
+    def _match(self, sightings: Sequence[Sighting], now: float, stall_s: float, jolted: bool) -> dict[int, int]:
+        tracks, view = self._tracks, self._rules.view
+        for track in tracks if stall_s else ():
+            if track.trajectory:
+                track.trajectory.loosen(stall_s)
+        doubted_before = now - stall_s - max(self._rules.leave_after_s, _LONGEST_FRAME_S)
+        matches = match(tracks, sightings, doubted_before, view)
+        has_strays = len(matches) < len(tracks) and any(
+            one.strong for at, one in enumerate(sightings) if at not in matches.values()
+        )
+        if (has_strays or jolted) and (shift := view_jump(tracks, sightings, len(matches), jolted)):
+            for track in tracks:
+                track.shift(shift)
+            return match(tracks, sightings, doubted_before, view)
+        return matches | lone_leaps(tracks, sightings, matches, stall_s > 0) if has_strays else matches
 
     def _advance(self, now: float) -> None:
         for track in self._tracks:
@@ -210,7 +243,7 @@ class Tracker:
     def _is_proven(self, track: Track, trusting: bool) -> bool:
         if not track.stood_out and track.steadiness < _STEADY:
             return False
-        if trusting or (track.stood_out and not track.doubtful):
+        if trusting or (track.stood_out and track.is_plain and not track.doubtful):
             return trusting or track.seen_at - track.since >= self._rules.proof_s
         return track.seen_at - track.run_since >= (DOUBTFUL_PROOF_S if track.doubtful else STILL_PROOF_S)
 
@@ -219,10 +252,10 @@ class Tracker:
             if track.stood_out:
                 return track.misses > 1 or track in doubtful  # which gets no second chance
             return now - track.seen_at >= _DORMANT_S
-        unseen_s = now - track.seen_at
-        if track.parked:  # an outage says nothing against it, but the word of a slow camera stands until its next
-            unseen_s = track.unseen_s + (now - (self._frame_at or now)) * self._sparse
-        return unseen_s >= self._rules.leave_after_s or self._walked_out(track)
+        if track.cover:
+            return now - track.seen_at >= PATIENCE * self._rules.leave_after_s
+        unseen_s = track.unseen_s + self._pace.standing_s(now)
+        return unseen_s >= self._rules.leave_after_s - 1e-6 or self._walked_out(track)
 
     def _walked_out(self, track: Track) -> bool:
         """It was last seen near a side, and its trajectory has since taken most of it beyond."""
@@ -237,17 +270,26 @@ class Tracker:
         candidates = [one for one in self._tracks if not one.number and not one.dormant and one.sighting.box]
         if not candidates:
             return set()
-        known = [track for track in self._tracks if track.number and track.sighting.box and track.misses < 3]
-        boxes = [[box for track in tracks if (box := track.sighting.box)] for tracks in (candidates, known)]
-        return {
-            candidates[one]
-            for one, other, iou, within in overlaps(*boxes)
-            if (within >= _NESTED if candidates[one].label == known[other].label else iou >= _RENAMED)
-        }
+        known = [track for track in self._tracks if track.number and track.extent and track.misses < 3]
+        boxes = [[box for track in tracks if (box := track.extent)] for tracks in (candidates, known)]
+        doubtful = set()
+        for one, other, iou, within in overlaps(*boxes):
+            candidate, track = candidates[one], known[other]
+            if within >= _NESTED if candidate.label == track.label else iou >= _RENAMED:
+                doubtful.add(candidate)
+                if (
+                    track.parked
+                    and within >= _PIECE
+                    and area(track.sighting.box or WHOLE) < _PIECE * area(boxes[1][other])
+                ):
+                    candidate.run_since = candidate.seen_at  # it shows on both sides of what covers its middle
+        return doubtful
 
     def _drop(self, tracks: Sequence[Track], reason: Reason) -> list[Change]:
         changes: list[Change] = []
         for track in tracks:
+            if reason == "gone" and not track.doubtful:
+                self.fleeting.note(track)
             if track.number:
                 why, first = "gone" if track.misses and reason == "source_lost" else reason, len(changes)
                 if track.tally and not track.told and (verdict := track.tally.verdict):
@@ -255,7 +297,9 @@ class Tracker:
                 changes += places.crossings(track, self._rules, self._walked_out(track))
                 changes += (places.left(track, zone, stay, why) for zone, stay in track.stays.items() if stay.entered)
                 seen_s = track.seen_at - track.since
-                changes.append(Change("leave", track.number, None, track.sighting, why, track.seen_at, seen_s))
+                changes.append(
+                    Change("leave", track.number, None, track.sighting, why, track.seen_at, seen_s, speed=track.speed)
+                )
                 _add_answer(track, changes[first:])
         if tracks:
             dropped = set(tracks)

@@ -7,11 +7,15 @@ have the same variances, which are kept once.
 import math
 
 from inferd.core.jobs import Box
+from inferd.streams.tracking.geometry import EDGE
 
 _SEEN = 0.12**2  # the variance of a box's centre, in sizes
 _UNKNOWN_SPEED = 3.0**2  # of a new object, in sizes a second
 _TURNING = 0.3  # what the variance of speed gains in a second
-_RESIZE = 0.4  # of the way to a new box's width and height
+_RESIZE, _RESIZE_PARKED = 0.4, 0.2  # of the way to a new box's width and height
+_RELAX = 0.05  # and of the way to those of a part, in case it is the whole
+_PART, _PART_OF_PARKED = 0.75, 0.92  # of its length: less than this may be only a part
+_KEPT = 0.3  # of what is missing: how far the side that is kept may be from where it was expected
 _SMALLEST = 0.03
 _FARTHEST_S = 4.0
 
@@ -54,8 +58,24 @@ class Trajectory:
         self._both += step_s * (self._speed + turning / 2)
         self._speed += turning
 
-    def correct(self, box: Box) -> None:
-        """A box of an unexpected size holds only part of the object, or two objects, and so says less."""
+    def completed(self, box: Box, view: Box, parked: bool) -> Box:
+        """The whole of what a box may show only a part of.
+
+        An object that goes away shrinks both ways. One that is covered shrinks one way, and keeps one of those sides.
+        """
+        left, top, right, bottom = box
+        across, down = (right - left) / self.width, (bottom - top) / self.height
+        most = _PART_OF_PARKED if parked else _PART
+        if across < 1 and (left < view[0] + EDGE) != (right > view[2] - EDGE):
+            left, right = (right - self.width, right) if left < view[0] + EDGE else (left, left + self.width)
+        elif across < most and down > (1 + across) / 2:
+            left, right = _completed(left, right, self.x, self.width)
+        if down < most and across > (1 + down) / 2:
+            top, bottom = _completed(top, bottom, self.y, self.height)
+        return left, top, right, bottom
+
+    def correct(self, box: Box, seen: Box, parked: bool) -> None:
+        """`box` is `seen`, completed. One of an unexpected size may hold two objects, and so says less."""
         width, height = max(box[2] - box[0], 1e-4), max(box[3] - box[1], 1e-4)
         misfit = ((width - self.width) ** 2 + (height - self.height) ** 2) / (4 * self.size * self.size)
         total = self._place + _SEEN + misfit
@@ -68,11 +88,23 @@ class Trajectory:
         self._speed -= fast * self._both
         self._both -= near * self._both
         self._place -= near * self._place
-        self.width += _RESIZE * (width - self.width)
-        self.height += _RESIZE * (height - self.height)
+        resize, relax = (_RESIZE_PARKED, 0.0) if parked else (_RESIZE, _RELAX)
+        self.width += resize * (width - self.width) + relax * (seen[2] - seen[0] - width)
+        self.height += resize * (height - self.height) + relax * (seen[3] - seen[1] - height)
         self.size = max(math.sqrt(self.width * self.height), _SMALLEST)
+
+    def loosen(self, stall_s: float) -> None:
+        """After a stall, a frame may be older than its time says."""
+        self._place += min(self.speed * stall_s, 1) ** 2
 
     def halt(self, now: float) -> None:
         """It has stood where it is until now."""
         self.across = self.down = 0.0
         self._at = now
+
+
+def _completed(low: float, high: float, middle: float, length: float) -> tuple[float, float]:
+    off_low, off_high = abs(low - middle + length / 2), abs(high - middle - length / 2)
+    if min(off_low, off_high) > _KEPT * (length - high + low):
+        return low, high
+    return (low, low + length) if off_low < off_high else (high - length, high)

@@ -68,6 +68,10 @@ class Decoder(ABC):
     def decode(self, outputs: Sequence[Array], selection: Selection, tuned: bool) -> Sequence[Found]:
         """The selected detections, best first. `tuned` says that somebody chose `iou` or `sigma`."""
 
+    def cut_off_at(self, outputs: Sequence[Array]) -> float | None:
+        """For a model that has given as many boxes as it can: the score under which it may have left some out."""
+        return None
+
     def verified(self, outputs: Sequence[Array]) -> "Decoder":
         """The decoder that the outputs for a blank picture bear out. Raises `model_error` if they belie this one."""
         return self

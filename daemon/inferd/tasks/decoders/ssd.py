@@ -15,6 +15,8 @@ from inferd.tasks.picture_task import Canvas, core_shape, readable
 from inferd.tasks.recipes import PictureRecipe
 from inferd.tasks.selection import Selection, is_allowed
 
+_USUAL_LIMIT = 10
+
 
 class PostProcessed(Decoder):
     """The model has chosen its boxes already, so there are few: plain Python beats numpy on them."""
@@ -55,6 +57,10 @@ class PostProcessed(Decoder):
                 if is_allowed(number, allowed):
                     found.append((number, score, (left, top, right, bottom), None))
         return best_of(found, selection, tuned)
+
+    def cut_off_at(self, outputs: Sequence[Array]) -> float | None:
+        scores, count = (dequantize(outputs[place], quantization) for place, quantization in self._tensors[2:])
+        return float(scores.min()) if count.item() >= scores.size >= _USUAL_LIMIT else None
 
 
 class RawAnchors(Decoder):
