@@ -1,4 +1,4 @@
-.PHONY: soak-readings test-streams bench-streams bench-tracking
+.PHONY: soak-readings test-scenes test-streams bench-streams bench-tracking
 
 MEDIAMTX := .cache/mediamtx/bin/mediamtx
 
@@ -16,6 +16,9 @@ TEST_NEEDS += .cache/sparkplug/.made
 
 soak-readings: test-packages $(VENV)/.dev ## A million readings from 2,000 senders, through kills and outages (slow)
 	$(BIN)/python -m tests.streams.readings.soak
+
+test-scenes: $(VENV)/.dev ## Count 200 composed scenes, and print the share that are wholly right (slow)
+	$(BIN)/python -m tests.streams.composed 200
 
 test-streams: test-packages $(VENV)/.dev $(MEDIAMTX) ## Play real clips over RTSP, with outages and kills (slow)
 	$(BIN)/pytest -s tests/streams/real_time.py

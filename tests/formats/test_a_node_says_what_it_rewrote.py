@@ -28,14 +28,17 @@ def test_pictures_get_the_rewrite_unless_turned_off_and_tensors_never_do(serve, 
         "tensors": False,
     }
     assert described["default"] == described["off"]
-    assert node.ask("default", PICTURE)["detections"] == node.ask("off", PICTURE)["detections"] != []
+    found, first_ten = (node.ask(name, PICTURE)["detections"] for name in ("default", "off"))
+    assert found[: len(first_ten)] == first_ten != [] and len(found) > len(first_ten)
     assert len([*(node.state_dir / "optimized").iterdir()]) == 1
 
 
 def test_a_request_may_lower_the_threshold_or_ask_for_the_tensors(ssd):
     with inferd.load(ssd, threshold=0.99) as rewritten, inferd.load(ssd, threshold=0.99, optimize=False) as plain:
         assert rewritten.infer(PICTURE)["detections"] == []
-        assert rewritten.infer(PICTURE, threshold=0.05) == plain.infer(PICTURE, threshold=0.05)
+        found, first_ten = (model.infer(PICTURE, threshold=0.05) for model in (rewritten, plain))
+        assert found["detections"][: len(first_ten["detections"])] == first_ten["detections"] != []
+        assert first_ten["cut_off_at"] > found["cut_off_at"]
         ours, theirs = (model.infer(PICTURE, outputs=[0, 2])["outputs"] for model in (rewritten, plain))
         assert str(ours) == str(theirs)
 

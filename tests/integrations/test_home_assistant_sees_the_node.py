@@ -143,7 +143,7 @@ def test_labels_and_senders_get_entities_as_they_appear_up_to_a_bound(serve, bus
     for sender in range(99):
         bus.publish(f"{node.root}/streams/yard/state/{sender}", {"counts": {}})
     until(lambda: f"yard {MOST_SENDERS - 1} occupancy" in entities(bus))
-    assert len(ids(bus, "yard") - events) == MOST_SENDERS + 2 * MOST_LABELS
+    assert len(ids(bus, "yard") - events) == 2 * MOST_SENDERS + 2 * MOST_LABELS  # each has its answer too
 
 
 def test_what_is_removed_disappears_even_across_a_restart(serve, bus, models, streams):

@@ -26,11 +26,12 @@ def test_a_walk_through_a_zone_in_a_file_gives_its_four_events(serve, bus, model
     keys = {"zones": {"right": RIGHT}, "snapshot": True, "then": {"person": "colours"}}
     node = serve(models, streams={"door": QUICK | {"source": video} | keys})
     door = Topics(node, "door")
-    events = door.wait_events(4)
-    assert door.story == [
+    events = door.wait_events(5)
+    assert [event["seq"] for event in events] == [1, 2, 3, 4, 5]
+    assert events.pop([event["event"] for event in events].index("answer"))["answer"] == "red"
+    assert [(event["event"], event["label"], event["zone"]) for event in events] == [
         (e, "person", z) for e, z in (("enter", None), ("enter", "right"), ("leave", "right"), ("leave", None))
     ]
-    assert [event["seq"] for event in events] == [1, 2, 3, 4]
     assert len({(e["track"], e["boot"], e["node"], e["stream"], e["source"], e["replayed"]) for e in events}) == 1
     assert events[0]["then"]["classes"][0]["label"] == "red" and events[0]["then"]["classes"][0]["score"] > 0.8
     assert events[0]["box"] == pytest.approx([0.05, 0.25, 0.25, 1], abs=0.04)

@@ -26,3 +26,15 @@ def face_models():
 def zone(left, top, width, height, size=(640, 480)):
     (left, right), (top, bottom) = (left / size[0], (left + width) / size[0]), (top / size[1], (top + height) / size[1])
     return [[left, top], [right, top], [right, bottom], [left, bottom]]
+
+
+def speed_trap():
+    """The models and the stream."""
+    model = {"file": real("models/onnx/yolox_nano.onnx"), "labels": real("labels/coco80.txt")}
+    return {"m": model}, {
+        "source": real("jobs/safety/speed.mp4"),
+        "classes": ["car"],
+        "rename": {"truck": "car", "bus": "car"},
+        "lines": {"near": [[0.35, 0], [0.35, 1]], "far": [[0.65, 0], [0.65, 1]]},
+        "ground": {"points": zone(0, 0, 1, 1, (1, 1)), "metres": zone(0, 0, 25.6, 7.2, (1, 1))},
+    }

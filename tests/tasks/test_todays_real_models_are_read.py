@@ -104,4 +104,4 @@ def test_an_ultralytics_classifier_needs_no_normalize():
 
 def test_a_model_of_open_size_asks_for_one():
     with pytest.raises(inferd.InferenceError, match="add `size"):
-        load("onnx/ch_PP-OCRv4_det_infer.onnx").infer(image("coral/cat.bmp"))
+        load("onnx/ch_PP-OCRv4_det_infer.onnx", task="segment").infer(image("coral/cat.bmp"))

@@ -24,9 +24,6 @@ class Confine(IpcMessage, tag=8):
     rules: Confinement
 
 
-CHECK_LOGIN = "Check the user in its URL, and its `password_file`"  # the fix for a refused login
-
-
 class Play(IpcMessage, tag=1):
     """Comes over the socket, since anyone can read a process's arguments."""
 
@@ -35,9 +32,6 @@ class Play(IpcMessage, tag=1):
     sound_rate_hz: int | None = None  # play its sound at this rate, rather than its pictures
     known: str | None = None  # as its last `Trusted` had it
     pin_file: str = ""  # where the daemon keeps that
-
-
-CHECK_LOGIN = "Check the user in its URL, and its `password_file`"  # the fix for a refused login
 
 
 class Want(IpcMessage, tag=2):
@@ -52,9 +46,6 @@ class Want(IpcMessage, tag=2):
     watched: Watched = Watched()
 
 
-CHECK_LOGIN = "Check the user in its URL, and its `password_file`"  # the fix for a refused login
-
-
 class Look(IpcMessage, tag=3):
     """The body is a picture file. Answered by `Delivered`, without a frame."""
 
@@ -63,14 +54,8 @@ class Look(IpcMessage, tag=3):
     watched: Watched = Watched()
 
 
-CHECK_LOGIN = "Check the user in its URL, and its `password_file`"  # the fix for a refused login
-
-
 class Forget(IpcMessage, tag=4):
     tap: int
-
-
-CHECK_LOGIN = "Check the user in its URL, and its `password_file`"  # the fix for a refused login
 
 
 class Draw(IpcMessage, tag=5):
@@ -85,9 +70,6 @@ class Draw(IpcMessage, tag=5):
     most_bytes: int | None = None  # of the JPEG
 
 
-CHECK_LOGIN = "Check the user in its URL, and its `password_file`"  # the fix for a refused login
-
-
 class SurveyScene(IpcMessage, tag=6):
     """Learn a tap's background from a picture: `frame`, or else the body. Answered by `SceneSurveyed`."""
 
@@ -97,17 +79,11 @@ class SurveyScene(IpcMessage, tag=6):
     max_megapixels: float
 
 
-CHECK_LOGIN = "Check the user in its URL, and its `password_file`"  # the fix for a refused login
-
-
 class DescribeBoxes(IpcMessage, tag=7):
     """Boxes of the picture that was last surveyed. Answered by `BoxesDescribed`."""
 
     tap: int
     boxes: list[Box]
-
-
-CHECK_LOGIN = "Check the user in its URL, and its `password_file`"  # the fix for a refused login
 
 
 class Delivered(IpcMessage, tag=11):
@@ -119,15 +95,9 @@ class Delivered(IpcMessage, tag=11):
     notice: str | None = None  # of a sender of picture files; it completes "the source ..."
 
 
-CHECK_LOGIN = "Check the user in its URL, and its `password_file`"  # the fix for a refused login
-
-
 class SceneSurveyed(IpcMessage, tag=16):
     ticket: int  # the tap
     motion: Motion | None
-
-
-CHECK_LOGIN = "Check the user in its URL, and its `password_file`"  # the fix for a refused login
 
 
 class BoxesDescribed(IpcMessage, tag=17):
@@ -135,16 +105,10 @@ class BoxesDescribed(IpcMessage, tag=17):
     appearances: list[Appearance]
 
 
-CHECK_LOGIN = "Check the user in its URL, and its `password_file`"  # the fix for a refused login
-
-
 class Drawn(IpcMessage, tag=13):
     """The body is a JPEG, or empty if the picture cannot be read."""
 
     ticket: int
-
-
-CHECK_LOGIN = "Check the user in its URL, and its `password_file`"  # the fix for a refused login
 
 
 class Playing(IpcMessage, tag=14):
@@ -154,23 +118,14 @@ class Playing(IpcMessage, tag=14):
     pause_s: float = 0.0  # until a camera that is polled is next asked
 
 
-CHECK_LOGIN = "Check the user in its URL, and its `password_file`"  # the fix for a refused login
-
-
 class Heard(IpcMessage, tag=20):
     """The body is the source's next sound, as 16-bit mono PCM."""
-
-
-CHECK_LOGIN = "Check the user in its URL, and its `password_file`"  # the fix for a refused login
 
 
 class Trusted(IpcMessage, tag=21):
     """What an encrypted camera without `ca_file` must show from now on."""
 
     known: str  # "system", or its own certificate as PEM
-
-
-CHECK_LOGIN = "Check the user in its URL, and its `password_file`"  # the fix for a refused login
 
 
 class Stopped(IpcMessage, tag=15):

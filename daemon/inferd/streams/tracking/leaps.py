@@ -46,11 +46,9 @@ def lone_leaps(
     rows = [
         row
         for row, track in enumerate(tracks)
-        if row not in matches
-        and not track.misses
-        and (stalled or (track.sightings == 1 and _stands_out(track.sighting)))
+        if row not in matches and not track.misses and (stalled or (track.sightings == 1 and track.sighting.stands_out))
     ]
-    columns = [at for at, one in enumerate(sightings) if at not in taken and (stalled or _stands_out(one))]
+    columns = [at for at, one in enumerate(sightings) if at not in taken and (stalled or one.stands_out)]
     pairs = [
         (row, column)
         for row in rows[:_TRIED]
@@ -58,10 +56,6 @@ def lone_leaps(
         if (box := sightings[column].box) and _may_be(tracks[row], sightings[column], box)
     ]
     return {one[0]: one[1] for one in pairs if sum(one[0] == row or one[1] == column for row, column in pairs) == 1}
-
-
-def _stands_out(sighting: Sighting) -> bool:
-    return sighting.appearance is not None and sighting.appearance.foreground >= 0.5
 
 
 def _may_be(track: Track, sighting: Sighting, box: Box) -> bool:
@@ -83,7 +77,7 @@ class Fleeting:
         return sum(self._recent) >= max(_TOO_MANY, len(self._recent) / 2)
 
     def note(self, gone: Track) -> None:
-        if gone.trajectory is None or not (gone.number or (gone.sighting.confident and _stands_out(gone.sighting))):
+        if gone.trajectory is None or not (gone.number or (gone.sighting.confident and gone.sighting.stands_out)):
             return
         gap_s = (gone.seen_at - gone.since) / max(gone.sightings - 1, 1)
         self._recent.append(gone.sightings == 1 or (gone.sightings < 4 and gone.trajectory.speed * gap_s > _LEAP))

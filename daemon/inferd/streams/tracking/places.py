@@ -70,13 +70,10 @@ def note_places(track: Track, rules: TrackRules, now: float) -> None:
 
 def _raised(point: Point, zone: Sequence[Point], rules: TrackRules) -> Point:
     """Feet that are below the picture stand in a zone that ends just short of it, unless another lies between."""
-    lowest = max(y for _, y in zone)
-    if lowest < rules.view[3] - _NEAR_EDGE or any(contains(other, point) for other in rules.zones.values()):
-        return point
-    above = (lowest - step * EDGE for step in range(1, round(_NEAR_EDGE / EDGE)))
-    return next(
-        ((point[0], y) for y in above if y >= rules.view[3] - _NEAR_EDGE and contains(zone, (point[0], y))), point
-    )
+    above = ((point[0], point[1] - step * EDGE) for step in range(round(_NEAR_EDGE / EDGE) + 1))
+    raised = next((one for one in above if contains(zone, one)), point)
+    is_between = any(contains(other, point) and not contains(other, raised) for other in rules.zones.values())
+    return point if is_between else raised
 
 
 def _reaches(start: Point, end: Point, view: Box) -> bool:

@@ -21,7 +21,7 @@ from inferd.streams.tracking.trajectory import Trajectory
 from inferd.streams.tracking.votes import Tally, Verdict
 
 Reason = Literal["gone", "source_lost", "stopped", "restarted"]
-STANDS_OUT = 0.15  # of a box that is foreground
+_BLENDS_IN = 0.15  # of a box that is foreground
 _TRAIL = 30
 _MEMORY = 0.1  # of the way that a track's colours and steadiness move with each frame
 _PARKED_S = 1.0
@@ -44,9 +44,14 @@ class Sighting(Struct, gc=False):
     answer: Answer | None = None  # of such a model
 
     @property
+    def stands_out(self) -> bool | None:
+        """Whether most of it differs from the camera's background, if that is known."""
+        return self.appearance.foreground >= 0.5 if self.appearance else None
+
+    @property
     def blends_in(self) -> bool:
         """Whether it is known to be a piece of the camera's background."""
-        return self.appearance is not None and self.appearance.foreground < STANDS_OUT
+        return self.appearance is not None and self.appearance.foreground < _BLENDS_IN
 
 
 class Expected(NamedTuple):
@@ -119,7 +124,7 @@ class Track:
         self.unseen_s = 0.0  # over frames that came, and in which its place was in view
         self.steadiness = 1.0  # the recent share of frames in which a candidate was seen
         self.stood_out = sighting.confident or not sighting.blends_in
-        self.is_plain = sighting.confident or sighting.appearance is None  # or it has moved: no piece of scenery
+        self.is_plain = sighting.confident or sighting.stands_out is not False  # or it has moved: no piece of scenery
         self.doubtful = False  # a candidate that lies on an object that has entered
         self.at_edge = False  # of the view, when it was last seen
         self.dwelt = False
@@ -135,7 +140,8 @@ class Track:
     @property
     def parked(self) -> bool:
         """Whether it had stood on one spot for a while when it was last seen."""
-        return self._spot is not None and self.seen_at - self._spot_since >= _PARKED_S
+        was_there = bool(self.number) and self._spot_since <= self.since and self.sighting.blends_in
+        return self._spot is not None and (was_there or self.seen_at - self._spot_since >= _PARKED_S)
 
     @property
     def dormant(self) -> bool:
@@ -158,7 +164,9 @@ class Track:
             self.label = self._votes.most_common(1)[0][0]
             self.steadiness += _MEMORY * (1 - self.steadiness)
             self.stood_out = self.stood_out or sighting.confident or not sighting.blends_in
-            self.is_plain = self.is_plain or sighting.confident or self._has_moved(sighting.box)
+            self.is_plain = (
+                self.is_plain or sighting.confident or bool(sighting.stands_out) or self._has_moved(sighting.box)
+            )
             self.run_since = now if self.misses else self.run_since
             self.since = now if self.dormant else self.since
         if not sighting.faint and sighting.label == self.label:

@@ -37,7 +37,8 @@ class TextFinder(Decoder):
 
     @classmethod
     def match(cls, model: ModelContext, canvas: Canvas) -> Self | None:
-        if [core_shape(tensor) for tensor in model.outputs] != [(canvas.height, canvas.width)]:
+        maps = [core_shape(tensor) for tensor in model.outputs]
+        if canvas.channels != 3 or maps != [(canvas.height, canvas.width)]:
             return None
         return cls(model.outputs[0], Clue.GRAPH if is_text_finder(model.file) else Clue.NONE)
 

@@ -109,7 +109,7 @@ class Landmarks(YoloBase):
             return None
         if labels and table.classes - labels in (8, 10):
             return cls(table, (table.classes - labels) // 2, Clue.GRAPH)
-        return cls(table, 4, Clue.NONE) if model.bundle.spec.decoder and not labels else None
+        return cls(table, 4, Clue.NONE) if model.bundle.spec.decoder == "yolov5_landmarks" and not labels else None
 
     @staticmethod
     def count_in(table: RawTable, blank: Array) -> int:
