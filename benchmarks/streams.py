@@ -19,7 +19,7 @@ import psutil
 from inferd.manifest.local import Limits, MqttSpec
 from inferd.mqtt.connection import Connection, Identity
 from inferd.streams.outbox.file import OutboxFile
-from inferd.streams.outbox.outbox import Outbox
+from inferd.streams.outbox.outbox import BrokerCarrier, Outbox
 from inferd.streams.outbox.policy import OutboxEntry, Transaction
 from tests.streams.scenes import PEOPLE_CLIP, SSD, Topics, are_the_six_people, seconds, visits
 from tests.support.broker import Broker
@@ -134,7 +134,10 @@ def outbox(folder):
 
 async def _outbox(folder, broker, event):
     control = Connection(MqttSpec(url=broker.url), Identity(client_id="outbox"))
-    box, began = Outbox(folder, Limits().outbox_mb, control, "streams", lambda *_: None), time.monotonic()
+    box, began = (
+        Outbox(folder, Limits().outbox_mb, BrokerCarrier(control, "streams"), lambda *_: None),
+        time.monotonic(),
+    )
     await box.start()
     held, opening_s, delays = box.depth, time.monotonic() - began, []
     for _ in range(40):

@@ -1,9 +1,12 @@
+import shutil
+
 import pytest
 
 from tests.support import tflite
 from tests.support.broker import MOSQUITTO, STRICT_MOSQUITTO, Broker
 from tests.support.bus import Bus
 from tests.support.daemon import Daemon
+from tests.support.data import need
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -53,3 +56,17 @@ def serve(tmp_path, broker, bus):
         daemon.stop()
         print(daemon.log[-5000:])
     assert not any("Traceback" in daemon.log for daemon in daemons)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Not for the session: while Playwright runs, its thread can start no other event loop."""
+    from playwright.sync_api import sync_playwright
+
+    from tests.web.browser import FLAGS
+
+    need(program := shutil.which("chromium"), "Chromium: apt install chromium")
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=program, args=FLAGS)
+        yield launched
+        launched.close()

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from inferd.capture.pacing import GIVE_UP_AFTER_S, PacketQueue, RateLimit
 from inferd.protocol.topics import matches
-from inferd.streams.feeds.subscriptions import overlap, sender_of
+from inferd.streams.feeds.subscriptions import sender_of
+from inferd.util.topic_filters import overlap
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=80)
 

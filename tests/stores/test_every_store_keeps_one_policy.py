@@ -19,7 +19,7 @@ from inferd.streams.baseline_store import BaselineStore
 from inferd.streams.baselines import Learnt
 from inferd.streams.checkpoints import CheckpointStore
 from inferd.streams.events import Origin
-from inferd.streams.outbox.outbox import Outbox
+from inferd.streams.outbox.outbox import BrokerCarrier, Outbox
 from inferd.streams.store import StreamStore
 from tests.support.node import soon
 
@@ -70,7 +70,7 @@ class OutboxRig(Rig):
         super().__init__(folder)
         self.sent = []
         self.broker = SimpleNamespace(connected=False, watch=lambda _: None, publish=self._publish)
-        self.store = Outbox(folder, 1, self.broker, "streams", self.report)
+        self.store = Outbox(folder, 1, BrokerCarrier(self.broker, "streams"), self.report)
 
     def _publish(self, topic, payload, qos, done, keep):
         self.sent.append(json.loads(payload)["seq"])

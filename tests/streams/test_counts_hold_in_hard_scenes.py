@@ -155,9 +155,9 @@ def test_a_view_that_jumps_moves_nothing(places, motion_share, jump):
     assert play(frames) == ["enter"] * len(places)
 
 
-@pytest.mark.parametrize(("foreground", "told"), [(0.95, ["enter"]), (0.6, ["enter", "leave", "enter"])])
-def test_what_stood_still_stays_only_while_its_place_is_covered(foreground, told):
-    looks = [[Appearance(bytes([60] * 135), foreground * (n < 20), 1.0)] for n in range(100)]
+@pytest.mark.parametrize(("sides", "told"), [(3, ["enter"]), (1, ["enter", "leave", "enter"])])
+def test_what_stood_still_stays_only_while_its_place_is_covered(sides, told):
+    looks = [[Appearance(bytes([60] * 135), float(n < 20 and at <= sides), 1.0) for at in range(5)] for n in range(100)]
     frames = [([thing(0.2)],)] * 10 + [([], 0.1, look) for look in looks] + [([thing(0.2)],)] * 5
     assert play([(n / 5, *frame) for n, frame in enumerate(frames)]) == told
 

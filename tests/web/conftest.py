@@ -1,12 +1,7 @@
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 from tests.support import tflite
-from tests.support.data import need
 from tests.support.web import TOKEN, site
-from tests.web.browser import FLAGS
 
 LIMITS = {"max_payload_mb": 1, "queue_mb": 2}
 
@@ -30,13 +25,3 @@ def guarded(tmp_path_factory):
     streams = {"door": {"source": "mqtt:cameras/door", "model": "objects"}}
     with site(folder, models, TOKEN, limits=LIMITS, streams=streams) as served:
         yield served
-
-
-@pytest.fixture(scope="module")
-def browser():
-    """Not for the session: while Playwright runs, its thread can start no other event loop."""
-    need(program := shutil.which("chromium"), "Chromium: apt install chromium")
-    with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=program, args=FLAGS)
-        yield launched
-        launched.close()

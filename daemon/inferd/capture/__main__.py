@@ -5,6 +5,7 @@ import os
 import socket
 import sys
 from collections import defaultdict
+from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
 import msgspec
@@ -21,9 +22,12 @@ from inferd.capture.messages import (
     Forget,
     Look,
     Play,
+    Record,
+    Remember,
     SceneSurveyed,
     SurveyScene,
 )
+from inferd.capture.recorder import Recorder
 from inferd.capture.scene import Scene
 from inferd.errors import InferenceError
 from inferd.ipc.child import settle
@@ -41,6 +45,8 @@ class _Capture:
         self._daemon: ParentSocket[CaptureCommand] = ParentSocket(connection, msgspec.msgpack.Decoder(CaptureCommand))
         self._player: Player | None = None
         self._gates: dict[int, PictureGate] = {}
+        self._recorder = Recorder(self._send)  # the camera's
+        self._recorders: dict[int, Recorder] = {}  # each sender's
         self._scenes: defaultdict[int, Scene] = defaultdict(Scene)
 
     def serve(self) -> None:
@@ -64,9 +70,13 @@ class _Capture:
         elif isinstance(command, Play):
             from inferd.capture.player import Player
 
-            self._player = Player(command, self._send)
+            self._player = Player(command, self._send, self._recorder)
         elif isinstance(command, Draw):
             self._send(Drawn(command.ticket), _drawn(command, body))
+        elif isinstance(command, Remember):
+            self._remember(command, body)
+        elif isinstance(command, Record):
+            self._recorders.get(command.tap, self._recorder).record(command)
         elif isinstance(command, Look):
             from inferd.capture.stills import PictureGate
 
@@ -83,8 +93,20 @@ class _Capture:
             if isinstance(command, Forget):
                 self._gates.pop(command.tap, None)
                 self._scenes.pop(command.tap, None)
+                self._recorders.pop(command.tap, self._recorder).remember(command.tap, None)
             if self._player is not None:
                 self._player.obey(command)
+
+    def _remember(self, command: Remember, picture: bytes) -> None:
+        if picture and command.tap not in self._recorders:
+            from inferd.capture.clip_writers import Encoder, from_files
+
+            self._recorders[command.tap] = Recorder(self._send)
+            self._recorders[command.tap].open_writer = partial(Encoder, from_files(command.max_megapixels), True)
+        recorder = self._recorders.get(command.tap, self._recorder)
+        recorder.remember(command.tap, command.seconds)
+        if picture:
+            recorder.keep(picture, len(picture), True, command.arrived)
 
 
 def _drawn(command: Draw, body: bytes) -> bytes:

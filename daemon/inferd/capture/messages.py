@@ -86,6 +86,32 @@ class DescribeBoxes(IpcMessage, tag=7):
     boxes: list[Box]
 
 
+class Remember(IpcMessage, tag=9):
+    """Keep so much of a camera's past for a tap's clips. For a sender, the body is its next picture file."""
+
+    tap: int
+    seconds: float
+    arrived: float = 0.0
+    max_megapixels: float = 0.0
+
+
+class Record(IpcMessage, tag=10):
+    """Begin a clip, or move its end. Answered by `Recorded`, until one says that it is the last."""
+
+    ticket: int
+    tap: int
+    since: float  # on the monotonic clock
+    until: float
+
+
+class Recorded(IpcMessage, tag=22):
+    """The body is the next part of the file."""
+
+    ticket: int
+    is_last: bool = False
+    problem: str | None = None
+
+
 class Delivered(IpcMessage, tag=11):
     ticket: int  # the tap
     frame: Frame | None  # None if nothing moved
@@ -132,5 +158,5 @@ class Stopped(IpcMessage, tag=15):
     problem: str | None  # None at the end of a file
 
 
-CaptureCommand = Confine | Play | Want | Look | Forget | Draw | SurveyScene | DescribeBoxes
-CaptureAnswer = Delivered | SceneSurveyed | BoxesDescribed | Drawn | Heard | Playing | Trusted | Stopped
+CaptureCommand = Confine | Play | Want | Look | Forget | Draw | SurveyScene | DescribeBoxes | Remember | Record
+CaptureAnswer = Delivered | SceneSurveyed | BoxesDescribed | Drawn | Recorded | Heard | Playing | Trusted | Stopped

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from fractions import Fraction
+from functools import partial
 
 import av
 from av.video.codeccontext import VideoCodecContext
@@ -16,6 +17,7 @@ from inferd.capture.messages import CaptureAnswer, Forget, Play, Want
 from inferd.capture.opening import in_real_time, is_recording, open_video
 from inferd.capture.pacing import JUMP_AFTER_S, LONGEST_REST_S, PacketQueue, patience_of
 from inferd.capture.playback import Playback
+from inferd.capture.recorder import ClipWriter, Recorder
 from inferd.capture.taps import Taps
 from inferd.capture.trust import Trust
 from inferd.capture.upright import Upright, is_full_range
@@ -28,7 +30,8 @@ _SPARSE_KEYS = (
 
 
 class Player:
-    def __init__(self, play: Play, send: Callable[[CaptureAnswer], None]) -> None:
+    def __init__(self, play: Play, send: Callable[[CaptureAnswer], None], recorder: Recorder) -> None:
+        self._recorder = recorder
         self._source, self._max_megapixels = play.source, play.max_megapixels
         self._playback = Playback(play, send)
         self._upright = Upright(play.source.rotate, play.max_megapixels)
@@ -39,6 +42,7 @@ class Player:
         self._size: tuple[int, int] | None = None
         self._blindness = Blindness()
         self._patient_until = 0.0
+        self._stream: av.VideoStream | None = None
         threading.Thread(target=self._read, daemon=True).start()
 
     def obey(self, command: Want | Forget) -> None:
@@ -53,10 +57,12 @@ class Player:
             trust = self._playback.trust()
             context, packets = self._open_pictures(trust) or self._open_video(trust)
             independent = context.codec.intra_only or context.name == "png"
+            self._recorder.open_writer = partial(self._clip_writer, context, independent)
             threading.Thread(target=self._decode, args=(context, independent), daemon=True).start()
             with explained("broke off"):
                 for packet in packets:
                     packet.is_keyframe |= independent
+                    self._recorder.keep(packet, packet.size, packet.is_keyframe, time.monotonic())
                     patience_s = 0.0 if independent else JUMP_AFTER_S
                     with self._arrival:
                         self._backlog.add(packet, packet.size, packet.is_keyframe, time.monotonic(), patience_s)
@@ -64,6 +70,15 @@ class Player:
             with self._arrival:
                 self._exhausted = True
                 self._arrival.notify()
+
+    def _clip_writer(self, context: VideoCodecContext, independent: bool, write: Callable[[bytes], None]) -> ClipWriter:
+        from inferd.capture.clip_writers import PLAYABLE, Encoder, Remuxer, decoding
+
+        if self._stream is not None and context.name in PLAYABLE:
+            return Remuxer(self._stream, self._source.rotate, write)
+        upright = Upright(self._source.rotate, self._max_megapixels)
+        upright.aspect = self._upright.aspect
+        return Encoder(decoding(context, upright), independent, write)
 
     def _open_pictures(self, trust: Trust) -> "tuple[VideoCodecContext, Iterator[av.Packet[av.VideoStream]]] | None":
         if not self._source.url.lower().startswith(("http:", "https:")):
@@ -80,7 +95,7 @@ class Player:
 
     def _open_video(self, trust: Trust) -> "tuple[VideoCodecContext, Iterator[av.Packet[av.VideoStream]]]":
         container = open_video(self._source, self._max_megapixels, trust)
-        stream = container.streams.video[0]
+        stream = self._stream = container.streams.video[0]
         self._upright.aspect = stream.sample_aspect_ratio or Fraction(1)
         packets: Iterator[av.Packet[av.VideoStream]] = (packet for packet in container.demux(stream) if packet.size)
         if is_recording(self._source, container):

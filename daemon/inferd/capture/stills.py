@@ -13,6 +13,7 @@ from inferd.capture.watched import Watched
 from inferd.core.jobs import Box, Frame
 from inferd.drawing import annotate
 from inferd.errors import InferenceError
+from inferd.inputs import Array
 from inferd.inputs.pictures import PictureInput
 
 _LUMA = 256, 192
@@ -48,6 +49,17 @@ def scaled(
     whole = max(result["image"]["width"] * (right - left), 1), max(result["image"]["height"] * (bottom - top), 1)
     width, height = (max(1, round(side * min(1, longest_side / max(whole)))) for side in whole)
     return annotated(picture, result, (width, height), zones, crop)
+
+
+def upright_picture(file: bytes, longest_side: int, max_megapixels: float) -> Array | None:
+    """As RGB. None if it cannot be read."""
+    try:
+        _, size = PictureInput(longest_side, longest_side, 3, np.uint8, max_megapixels=max_megapixels).opened(
+            file, None
+        )
+        return np.asarray(scaled(file, {"image": {"width": size[0], "height": size[1]}}, longest_side))
+    except InferenceError:
+        return None
 
 
 class PictureGate:

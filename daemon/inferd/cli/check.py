@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import click
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from inferd.cli.options import MANIFEST
 from inferd.core.model_info import ModelInfo
 from inferd.errors import SetupError, printable
+from inferd.manifest.action_rules import sending_faults
 from inferd.manifest.document import Manifest
 from inferd.manifest.files import named_files
 from inferd.manifest.loader import load_with_lines
@@ -80,10 +82,12 @@ def check_manifest(path: Path, only: str | None = None, evaluate: bool = True) -
         for name, stream in whole.streams.items():
             if (name in own.streams or stream.model in own.models) and (info := trials.info(whole, stream.model)):
                 try:
-                    if notice := _stream_notice(whole, name, info):
+                    if notice := _stream_notice(whole, name, info, partial(trials.info, whole)):
                         click.echo(f"Warning: {reader.problem((*at, 'streams', name), notice)}", err=True)
                 except SetupError as error:
                     wrong.append(reader.problem((*at, "streams", name), str(error)))
+    if only is None and not manifest.nodes:  # or else it is a release, and its sinks are each node's own
+        wrong += (reader.problem(*fault) for fault in sending_faults(manifest.streams, manifest, is_whole=True))
     if wrong:
         raise ManifestError(wrong + failed)
     if failed:
@@ -117,14 +121,18 @@ def _file_faults(manifest: Manifest, datasets: bool, misplaced: Callable[[str, s
             yield ("models", name, "evaluation", "dataset"), _ABSENT.format(spec.evaluation.dataset)
 
 
-def _stream_notice(manifest: Manifest, name: str, info: ModelInfo) -> str | None:
+def _stream_notice(
+    manifest: Manifest, name: str, info: ModelInfo, info_of: Callable[[str], ModelInfo | None]
+) -> str | None:
     """Why a stream can never give an event. Raises `SetupError` if it does not fit its model. No source is opened."""
     from inferd.streams.plan import make_plan
+    from inferd.streams.rules.rule import check_answers
 
     stream = manifest.streams[name]
     source = manifest.sources.get(stream.source) or SourceSpec(url=stream.source)
     # A source that only other nodes have may be of either kind.
     plan = make_plan(stream, source, source_kind(source.url) in ("mqtt", "name"), manifest.models[stream.model], info)
+    check_answers(stream, plan.then, manifest.models, info_of)
     if (how := plan.windowing) and plan.layout:
         fields = ", ".join(f"`{field}`" for field in plan.layout.names)
         window = "one reading" if how.length == 1 else f"a window of {how.length} readings in a row"

@@ -5,8 +5,10 @@ import contextlib
 import sys
 import time
 from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 import click
 import msgspec
@@ -35,7 +37,13 @@ if TYPE_CHECKING:
     type=click.Path(file_okay=False, path_type=Path),
     help="Write the video to this folder, with tracks, zones, lines and totals.",
 )
-def command(path: Path, stream: str, file: Path | None, draw: Path | None) -> None:
+@click.option(
+    "--start",
+    type=click.DateTime(["%Y-%m-%dT%H:%M:%S%z", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M"]),
+    metavar="TIME",
+    help="When a video or a sound began, such as 2026-05-04T07:30, for rules with `during`.",
+)
+def command(path: Path, stream: str, file: Path | None, draw: Path | None, start: datetime | None) -> None:
     """Run a stream on a recording, with no broker.
 
     It goes by the recording's clock, as fast as it can, and gives the same output every time. Prints each result and
@@ -58,6 +66,9 @@ def command(path: Path, stream: str, file: Path | None, draw: Path | None) -> No
     try:
         with contextlib.ExitStack() as stack:
             replay = _kind(takes_readings)(manifest, stream, source, file, _print, stack)
+            if start is not None:
+                zone = ZoneInfo(manifest.node.timezone) if manifest.node.timezone else None
+                replay.reporter.start_s = start.replace(tzinfo=start.tzinfo or zone).timestamp()
             if replay.plan.notice:
                 click.echo(f"Warning: stream {stream}: {replay.plan.notice}", err=True)
             if draw and replay.plan.windowing:
@@ -114,10 +125,12 @@ def _summary(replay: "Replay | ReadingReplay", took_s: float) -> list[str]:
     ]
     if replay.plan.windowing:
         lines[1] = f"Windows: {counters.frames} answered."
-    for zone in (None, *replay.plan.spec.zones):
+    for zone in () if replay.plan.reads_zones else (None, *replay.plan.spec.zones):
         counts = ", ".join(f"{label} {count}" for label, count in entered[zone].most_common()) or "nothing"
         lines.append(f"Entered{f' zone {zone}' if zone else ''}: {counts}.")
     for line, labels in replay.totals.items():
         ways = [f"{label} {way['in']} in, {way['out']} out" for label, way in labels.items()]
         lines.append(f"Crossed {line}: {'; '.join(ways) or 'nothing'}.")
+    lines += [f"Answers: {replay.reporter.answered}."] if replay.reporter.answered else []
+    lines += [f"Rule {rule}: started {replay.reporter.fired[rule]} times." for rule in replay.plan.spec.rules]
     return lines + replay.warnings

@@ -1,6 +1,8 @@
 """What other features may ask of `host.evidence`. No call blocks the event loop, or raises."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -11,6 +13,25 @@ from inferd.core.jobs import Form, Outcome
 class EventPage(Struct, frozen=True):
     events: list[bytes]  # JSON as on the bus, newest first
     next: int | None = None  # the `before` of the next page
+
+
+class Counted(NamedTuple):
+    """A kind of event. What does not apply is empty."""
+
+    stream: str
+    sender: str
+    event: str
+    label: str
+    zone: str
+    line: str
+    direction: str
+    rule: str
+
+
+class Count(NamedTuple):
+    hour: int  # its start, in Unix seconds
+    of: Counted
+    total: int
 
 
 class CollectedSample(Struct, frozen=True, kw_only=True):
@@ -37,7 +58,7 @@ class Evidence(Feature):
 
     @abstractmethod
     def keep_event(self, stream: str, payload: bytes) -> None:
-        """Store an event, a JSON object with `label` and `time`."""
+        """Store an event, a JSON object with `label` and `time`. A node with `http` also counts it."""
 
     @abstractmethod
     def wants_sample(self, model: str, outcome: Outcome) -> bool:
@@ -57,8 +78,13 @@ class Evidence(Feature):
         until: float | None = None,
         before: int | None = None,
         limit: int = 100,
+        fields: Mapping[str, str] | None = None,
     ) -> EventPage:
-        """`since` and `until` are Unix seconds, and both are included."""
+        """`since` and `until` are Unix seconds, and both are included. `fields` are others that must be just so."""
+
+    @abstractmethod
+    async def counts(self, stream: str | None, since: float, until: float, most: int) -> list[Count] | None:
+        """Of the hours that reach into that time, oldest first. None while they cannot be read."""
 
     @abstractmethod
     async def evidence(self, evidence_id: str) -> tuple[bytes, str] | None:

@@ -1,17 +1,21 @@
 """The evidence feature, as `core/evidence_view.py` describes it."""
 
+import asyncio
 import time
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import msgspec
 from msgspec import Struct
 
-from inferd.core.evidence_view import CollectedSample, EventPage, Evidence
+from inferd.core.evidence_view import CollectedSample, Count, Counted, EventPage, Evidence
 from inferd.core.host import Host
 from inferd.core.jobs import Form, Outcome
 from inferd.evidence.collector import Collector, read_details
+from inferd.evidence.counts import CountStore
 from inferd.evidence.file import EVENT, EVIDENCE, Record, RecordFile
 from inferd.evidence.sender import EvidenceSender
 from inferd.evidence.store import EvidenceStore
@@ -19,11 +23,19 @@ from inferd.mqtt.connection import Connection, Delivery
 from inferd.protocol.routing import UNREADABLE
 
 _LARGEST_NUMBER = 2**63 - 1
+_FIELD = "CAST(json_extract(CAST(data AS TEXT), '$.{}') AS TEXT) = ?"
 
 
 class _Event(Struct):
     time: datetime
     label: str | None = None
+    event: str = ""
+    sender: str = ""
+    zone: str | None = None
+    line: str = ""
+    direction: str = ""
+    rule: str = ""
+    active: bool = False
 
 
 _read_event = msgspec.json.Decoder(_Event).decode
@@ -34,11 +46,13 @@ class EvidenceFeature(Evidence):
         manifest = host.manifest
         self._host = host
         self._store = EvidenceStore(Path(manifest.node.state_dir), manifest.limits.evidence_mb, host.report)
+        self._counts = CountStore(Path(manifest.node.state_dir), host.report)
+        self._zone = ZoneInfo(manifest.node.timezone) if manifest.node.timezone else None
         self._sender: EvidenceSender | None = None
         self._stopped = False
 
     async def start(self) -> None:
-        await self._store.start()
+        await asyncio.gather(self._store.start(), self._counts.start())
         self._collector = Collector(self._host, self._store)
         self._host.watch(self._reconcile)
         self._reconcile()
@@ -48,7 +62,7 @@ class EvidenceFeature(Evidence):
         await self._collector.stop()
         if self._sender is not None:
             await self._sender.stop()
-        await self._store.stop()
+        await asyncio.gather(self._store.stop(), self._counts.stop())
 
     def metrics(self) -> dict[str, Any]:
         store, collector = self._store, self._collector
@@ -62,6 +76,15 @@ class EvidenceFeature(Evidence):
     def keep_event(self, stream: str, payload: bytes) -> None:
         event = _read_event(payload)
         self._store.add(Record(EVENT, stream, None, event.label, event.time.timestamp(), b"", payload))
+        if self._host.manifest.http and (event.event in ("enter", "cross") or event.active):
+            hour = event.time.astimezone(self._zone).replace(minute=0, second=0, microsecond=0).timestamp()
+            spec = (self._host.workload.streams or {}).get(stream)
+            sender = "" if spec and spec.fields else event.sender  # of which there may be thousands
+            kind = event.event, event.label or "", event.zone or "", event.line, event.direction, event.rule
+            self._counts.add(round(hour), Counted(stream, sender, *kind))
+
+    async def counts(self, stream: str | None, since: float, until: float, most: int) -> list[Count] | None:
+        return await self._counts.read(stream, since, until, most)
 
     def wants_sample(self, model: str, outcome: Outcome) -> bool:
         return self._collector.wants(model, outcome)
@@ -78,10 +101,12 @@ class EvidenceFeature(Evidence):
         until: float | None = None,
         before: int | None = None,
         limit: int = 100,
+        fields: Mapping[str, str] | None = None,
     ) -> EventPage:
         before = before and min(before, _LARGEST_NUMBER)
         asked = {"owner = ?": stream, "label = ?": label, "time >= ?": since, "time <= ?": until, "number < ?": before}
         conditions = {condition: value for condition, value in asked.items() if value is not None}
+        conditions |= {_FIELD.format(key): value for key, value in (fields or {}).items() if key.isidentifier()}
         records: list[Record] = await self._store.read(lambda file: file.events(conditions, limit + 1), [])
         page = records[:limit]
         return EventPage([record.data for record in page], page[-1].number if page and len(records) > limit else None)

@@ -101,7 +101,8 @@ def seal(order: Order, key: Ed25519PrivateKey) -> bytes:
     if len(sealed := RELEASE.sign(order, key)) > MOST_ORDER_BYTES:
         raise SetupError(
             f"the signed release comes to {len(sealed) >> 10} KB, over the limit of {MOST_ORDER_BYTES >> 10}. "
-            "Move long `labels` lists into files, make the early waves smaller, or keep the files under 250 MB."
+            "Move long `labels` lists into files, shorten rules' `answer` lists, "
+            "make the early waves smaller, or keep the files under 250 MB."
         )
     return sealed
 

@@ -139,6 +139,7 @@ class NodeDevice:
                 yield from (self._answer(name, sender, zone) for zone in places)
             for zone in (None, *spec.zones) if answers != "places" or not spec.zones else ():
                 yield from self._area(name, sender, zone, its_labels)
+            yield from (self._rule(name, sender, rule) for rule in spec.rules)
             for line in spec.lines:
                 yield from self._totals(name, sender, line, its_labels)
 
@@ -204,6 +205,14 @@ class NodeDevice:
             "availability": [{"topic": f"{self.root}/status"}, {"topic": topic, "value_template": seeing}],
             "availability_mode": "all",
         }
+
+    def _rule(self, stream: str, sender: str | None, rule: str) -> Entity:
+        """A sensor's rule holds while it is silent, so this goes by the node's availability alone."""
+        active = _field("rules", rule, default="None")
+        template = f"{{{{ {{true: 'ON', false: 'OFF'}}.get({active}) if value else None }}}}"
+        fields = {"state_topic": self._state_topic(stream, sender), "value_template": template}
+        title = " ".join(filter(None, (stream, sender, rule)))
+        return self._entity("binary_sensor", ("rule", stream, sender or "", rule), title, **fields)
 
     def _answer(self, stream: str, sender: str | None, zone: str | None) -> Entity:
         answer = _field(*(("answer",) if zone is None else ("answers", zone)), default="None")

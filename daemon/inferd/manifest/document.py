@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec.structs import replace
 
+from inferd.manifest.actions import SinkSpec
 from inferd.manifest.fleet import FleetSpec
 from inferd.manifest.integrations import FrigateSpec, HomeAssistantSpec, HttpSpec
 from inferd.manifest.local import Accelerators, Limits, MqttSpec, NodeSpec
@@ -28,6 +29,7 @@ class Manifest(Section, frozen=True, kw_only=True):
     mqtt: Annotated[MqttSpec, about("How to reach the broker")] = MqttSpec()
     accelerators: Annotated[Accelerators, about("Settings for each kind of device")] = Accelerators()
     sources: Annotated[dict[Name, SourceSpec], about("This machine's cameras and sensors, by name")] = {}
+    sinks: Annotated[dict[Name, SinkSpec], about("The topics and webhooks that rules send to, by name")] = {}
     limits: Annotated[Limits, about("Bounds on requests, queues and storage")] = Limits()
     fleet: Annotated[FleetSpec | None, about("Signed releases. Absent: none are taken")] = None
     http: Annotated[HttpSpec | None, about("The status page and HTTP routes. Absent: no HTTP")] = None

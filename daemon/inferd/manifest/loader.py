@@ -8,9 +8,11 @@ from urllib.parse import unquote
 from msgspec.structs import replace
 from yaml import Node
 
+from inferd.manifest.action_rules import read_answers, sending_faults
+from inferd.manifest.actions import RuleSpec
 from inferd.manifest.document import Manifest
 from inferd.manifest.local import MqttSpec
-from inferd.manifest.problems import ManifestError, Problem
+from inferd.manifest.problems import Key, ManifestError, Problem
 from inferd.manifest.reader import Reader
 from inferd.manifest.rules import Rules, mqtt_faults
 from inferd.manifest.sites import for_site, read_sites, without_sites, written_by_site
@@ -23,11 +25,13 @@ _FILE_SUFFIXES = VIDEO_SUFFIXES + SOUND_SUFFIXES + _PICTURE_SUFFIXES
 
 
 def load_manifest(path: Path) -> Manifest:
-    """A node's own manifest. Raises `ManifestError`. Opens none of the files that the manifest names."""
+    """A node's own manifest. Raises `ManifestError`. Of the files that it names, it opens only rules' lists."""
     manifest, reader = load_with_lines(path)
     if manifest.nodes:
         message = "belongs in a release, for `inferd fleet deploy`. Put this node's values in `models` and `streams`."
         raise ManifestError([reader.problem(("nodes",), message)])
+    if faults := [*sending_faults(manifest.streams, manifest, is_whole=True)]:
+        raise ManifestError([reader.problem(*fault) for fault in faults])
     return manifest
 
 
@@ -36,7 +40,7 @@ def load_with_lines(path: Path) -> tuple[Manifest, Reader]:
     reader, tree = Reader(path), read_tree(path)
     manifest: Manifest | None = reader.read(without_sites(tree), Manifest)
     if manifest is not None:
-        manifest = _with_video_paths(manifest, reader)
+        manifest = _with_answers(_with_video_paths(manifest, reader), reader, ())
         for key, message in Rules(manifest, reader.lines).faults():
             reader.note(key, message)
         if not reader.problems:  # or else each site would repeat them
@@ -86,11 +90,28 @@ def _with_sites(manifest: Manifest, reader: Reader, tree: Node) -> Manifest:
     sites = read_sites(reader, tree)
     for name, written in written_by_site(dict(reader.lines), sites):
         site = sites[name]
-        whole = _with_video_paths(for_site(manifest, site), reader)
+        whole = _with_answers(_with_video_paths(for_site(manifest, site), reader), reader, ("nodes", name))
         sites[name] = replace(site, streams={stream: whole.streams.get(stream) for stream in site.streams})
         for key, message in Rules(whole, written).faults():
             reader.note(("nodes", name, *key), message)
     return replace(manifest, nodes=sites)
+
+
+def _with_answers(manifest: Manifest, reader: Reader, at: Key) -> Manifest:
+    """A file of answers becomes its list, so that a reload or a release takes the two together."""
+
+    def read(key: Key, rule: RuleSpec) -> RuleSpec:
+        try:
+            return replace(rule, answer=read_answers(rule.answer)) if isinstance(rule.answer, str) else rule
+        except ValueError as error:
+            reader.note((*at, "streams", *key, "answer"), str(error))
+            return replace(rule, answer=())
+
+    streams = {
+        name: replace(spec, rules={rule: read((name, "rules", rule), its) for rule, its in spec.rules.items()})
+        for name, spec in manifest.streams.items()
+    }
+    return replace(manifest, streams=streams)
 
 
 def _with_video_paths(manifest: Manifest, reader: Reader) -> Manifest:

@@ -14,7 +14,9 @@ class NodeSpec(Section, frozen=True, kw_only=True):
     group: Annotated[Name | None, about("The group whose releases the node follows")] = None
     pools: Annotated[tuple[Name, ...], about("The pools whose requests the node shares")] = ()
     state_dir: Annotated[Folder, about("Default: $STATE_DIRECTORY, else the XDG state folder")] = ""
-    metrics_interval_s: Annotated[Positive, about("How often metrics are published")] = 10
+    metrics_interval_s: Annotated[
+        Positive | None, about("How often metrics go out. Default: 10, or seldom if idle")
+    ] = None
     timezone: Annotated[Text | None, about("Of local times, such as Europe/Berlin. Default: the system's")] = None
 
 
@@ -91,3 +93,4 @@ class Limits(Section, frozen=True, kw_only=True):
     session_idle_s: Annotated[Positive, about("How long an unused session is kept")] = 300
     outbox_mb: Annotated[Positive, about("Stream events kept on disk while the broker is away")] = 256
     evidence_mb: Annotated[Positive, about("Event pictures and collected samples together")] = 256
+    clips_mb: Annotated[Positive, about("All clips together")] = 1024

@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from inferd.manifest import addresses
+from inferd.manifest.action_rules import rule_faults, sending_faults, sink_faults
 from inferd.manifest.device_kinds import DEVICE_KINDS, file_key
 from inferd.manifest.document import Manifest
 from inferd.manifest.features import Features, recipe_faults
@@ -57,6 +58,11 @@ class Rules:
             yield from self._tensors(("models", name), model)
         for name, stream in self._manifest.streams.items():
             yield from self._stream(("streams", name), stream)
+            for rule, spec in stream.rules.items():
+                yield from ((("streams", name, "rules", rule, *key), why) for key, why in rule_faults(spec, stream))
+        for name, sink in self._manifest.sinks.items():
+            yield from ((("sinks", name, *key), why) for key, why in sink_faults(sink, self._manifest.mqtt.prefix))
+        yield from sending_faults(self._manifest.streams, self._manifest, is_whole=False)
 
     def _names(self, *section: str) -> dict[str, None]:
         return {str(key[-1]): None for key in self._written if key[:-1] == section}

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from inferd.manifest.actions import ClipSpec, Names, RuleSpec
 from inferd.manifest.models import Then
 from inferd.manifest.values import (
     Count,
@@ -103,6 +104,10 @@ class StreamSpec(Section, frozen=True, kw_only=True):
     leave_after_ms: Annotated[
         NotNegative | None, about("How long an object is unseen before it has left. Default: 3000; 0 for one reading")
     ] = None
+    rules: Annotated[dict[Name, RuleSpec], Meta(max_length=256), about("Named conditions that give `rule` events")] = {}
+    send: Annotated[Names, about("The sinks that get each result")] = ()
+    results: Annotated[bool, about("false: publish only events and state")] = True
+    clips: Annotated[bool | ClipSpec, about("Keep a video of each event")] = False
     snapshot: Annotated[bool, about("Publish an annotated JPEG at each enter")] = False
     evidence: Annotated[bool, about("Keep and deliver one clean picture, or window, of each track")] = False
     switch: Annotated[bool, about("Obey ON and OFF on the stream's `set` topic")] = False

@@ -10,6 +10,7 @@ from inferd.core.host import Host
 from inferd.core.model_info import ModelInfo
 from inferd.mqtt.connection import Connection, Identity, Message
 from inferd.mqtt.health import report_health
+from inferd.mqtt.quiet import LONGEST_S, USUAL_S, has_news, quiet_s
 from inferd.protocol.topics import client_status, node_root
 
 _PUBLISHED = ("task", "inputs", "outputs", "signatures", "sha256", "optimized", "stateful")
@@ -26,6 +27,7 @@ class Announcer:
         self._host, self._root = host, node_root(manifest.mqtt.prefix, manifest.node.name)
         self._announced: set[str] = set()
         self._metrics_sent: deque[int] = deque(maxlen=256)  # their hashes
+        self._last_metrics: object = None  # that the broker has had
         self._twin_until = 0.0
         identity = Identity(
             client_id=f"{manifest.mqtt.client_id or manifest.node.name}-control",
@@ -42,17 +44,26 @@ class Announcer:
         self.connection.subscribe(clients, self._client_left, retained=False)
         if self._host.manifest.mqtt.client_id:  # otherwise the broker ends the connection of a daemon with this name
             self.connection.subscribe(f"{self._root}/metrics", self._look_for_twin, 0, retained=False, optional=True)
+        self.connection.watch(self._forget_metrics)
         self.connection.start()
 
     async def send_metrics(self) -> None:
+        """Without a stated interval they are retained, since whoever begins to listen might wait minutes for more."""
+        stated_s, due_at = self._host.manifest.node.metrics_interval_s, 0.0
         while True:
-            await asyncio.sleep(self._host.manifest.node.metrics_interval_s)
+            await asyncio.sleep(stated_s or USUAL_S)
             if self.connection.connected:
-                metrics = msgspec.json.encode(self._host.metrics())
-                self._metrics_sent.append(hash(metrics))
-                self.connection.publish(f"{self._root}/metrics", metrics)
+                metrics = self._host.metrics()
+                if stated_s or time.monotonic() >= due_at or has_news(metrics, self._last_metrics):
+                    self._metrics_sent.append(hash(payload := msgspec.json.encode(metrics)))
+                    self.connection.publish(f"{self._root}/metrics", payload, retain=not stated_s)
+                    self._last_metrics, due_at = metrics, time.monotonic() + quiet_s(len(payload))
             if time.monotonic() > self._twin_until:
                 self._host.report("twin", None)
+
+    def _forget_metrics(self) -> None:
+        if not self.connection.connected:
+            self._last_metrics = None
 
     def _announce(self) -> None:
         infos = {name: info for name in self._host.workload.models if (info := self._host.model_info(name))}
@@ -74,7 +85,7 @@ class Announcer:
     def _look_for_twin(self, message: Message) -> None:
         if not message.retained and hash(message.payload) not in self._metrics_sent:
             node = self._host.manifest.node
-            self._twin_until = time.monotonic() + max(3 * node.metrics_interval_s, 5)
+            self._twin_until = time.monotonic() + max(3 * (node.metrics_interval_s or LONGEST_S / 2), 5)
             problem = f"another daemon has the same name, {node.name}, and both answer. Give each its own `node.name`."
             self._host.report("twin", problem)
 

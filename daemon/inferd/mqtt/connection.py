@@ -164,6 +164,15 @@ class Connection:
             self._redialling = True
             asyncio.get_running_loop().call_later(0.5, link.close)
 
+    def abort(self) -> None:
+        """End the link at once, and with it whatever its socket still holds."""
+        if self._link is not None:
+            self._link.abort()
+
+    async def round_trip(self) -> None:
+        """Until the broker has answered a question that changes nothing, or the link has ended."""
+        await self.unsubscribe(f"{self._spec.prefix}/nothing", stored=True)
+
     def rest(self, seconds: float) -> None:
         if self._link is not None:
             self._link.rest(seconds)

@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import socket
 import ssl
+import struct
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -233,6 +234,12 @@ class Link:
         answers, self._answers = self._answers, {}
         for done in answers.values():
             done(None)
+
+    def abort(self) -> None:
+        if self._attached:
+            with socket.socket(fileno=socket.dup(self._client.stream.fileno())) as tcp:
+                tcp.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.close("it did not answer")
 
     def _lost(self, reason: str = "it closed the connection") -> None:
         self.hung_up = not self.ended.done() or self.hung_up

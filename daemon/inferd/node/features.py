@@ -24,7 +24,7 @@ FEATURES: dict[str, tuple[str, Callable[[Host], object]]] = {
 
 def _keeps(host: Host) -> bool:
     models, streams = host.workload.models.values(), (host.workload.streams or {}).values()
-    return any(spec.collect for spec in models) or any(spec.evidence for spec in streams)
+    return any(spec.collect for spec in models) or any(spec.evidence or host.manifest.http for spec in streams)
 
 
 def _left(host: Host, pattern: str) -> bool:

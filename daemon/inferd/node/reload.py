@@ -15,7 +15,7 @@ from inferd.node.catalog import failure
 from inferd.node.state import Node
 
 log = logging.getLogger(__name__)
-_RELOADABLE = ("models", "streams", "sources")
+_RELOADABLE = ("models", "streams", "sources", "sinks")
 
 
 async def reload(node: Node, path: Path, settle: Callable[[], Awaitable[None]]) -> None:

@@ -1,5 +1,6 @@
 """What the replays of video, sound and readings share: models in this process, and lines in place of a broker."""
 
+import functools
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
@@ -18,6 +19,7 @@ from inferd.offline.models import described
 from inferd.streams.events import Event
 from inferd.streams.plan import Plan, make_plan, on_node
 from inferd.streams.reporter import Reporter
+from inferd.streams.rules.rule import check_answers
 
 Printer = Callable[[Mapping[str, Any]], None]
 _HALF_A_TICK_S = 0.0005
@@ -30,6 +32,8 @@ def planned(manifest: Manifest, name: str, source: SourceSpec, on_mqtt: bool) ->
         raise SetupError(f"model {absent[0]} is not in this manifest. Replay the release that has it.")
     try:
         plan = make_plan(spec, source, on_mqtt, manifest.models[spec.model], described(manifest, spec.model))
+        if spec.rules:
+            check_answers(spec, plan.then, manifest.models, functools.partial(described, manifest))
     except SetupError as error:
         raise SetupError(f"stream {name}: {error}") from None
     return on_node(plan, manifest)
@@ -63,20 +67,26 @@ class OneChain:
 class LineReporter(Reporter):
     def __init__(self, node: str, out: Printer) -> None:
         super().__init__(node, "replay")
+        self.start_s = 0.0  # of a video, since 1970
         self.position: dict[str, int] = {}
         self.entered: defaultdict[str | None, Counter[str]] = defaultdict(Counter)  # by zone
+        self.fired: Counter[str] = Counter()  # by rule
+        self.answered = 0
         self._out = out
 
     def _age_s(self, at: float) -> float:
         return 0.0
 
     def _date(self, at: float) -> float:
-        return at + _HALF_A_TICK_S
+        return self.start_s + at + _HALF_A_TICK_S
 
     def send_result(self, stream: str, fields: dict[str, Any]) -> None:
         self._out(fields | self.position)
 
     def send_event(self, event: Event) -> None:
-        if event.event == "enter":
+        if event.event == "enter" and event.label:
             self.entered[event.zone][event.label] += 1
+        self.answered += event.event == "answer"
+        if event.rule and event.active:
+            self.fired[event.rule] += 1
         self._out(msgspec.to_builtins(event) | {"replayed": False} | self.position)

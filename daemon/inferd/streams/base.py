@@ -1,7 +1,7 @@
 """What every entry of `streams` has on a node, whatever it watches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,7 +11,7 @@ import msgspec
 from inferd.core.stream_view import Answering, Counters, Still
 from inferd.manifest.streams import source_kind
 from inferd.mqtt.connection import Connection
-from inferd.streams.events import Origin
+from inferd.streams.events import Event, Origin
 from inferd.streams.plan import Plan
 from inferd.streams.services import Services
 
@@ -28,6 +28,14 @@ def refused_subscription(connection: Connection, topic_filter: str) -> str | Non
     if connection.granted(topic_filter) is not False:
         return None
     return f"the broker refused a subscription to {topic_filter}. Check its ACL."
+
+
+def _add(sums: dict[str, Any], counts: Mapping[str, Any]) -> None:
+    for key, count in counts.items():
+        if isinstance(count, dict):
+            _add(sums.setdefault(key, {}), count)
+        else:
+            sums[key] = sums.get(key, 0) + count
 
 
 class BaseStream(ABC):
@@ -68,7 +76,11 @@ class BaseStream(ABC):
         return {"source": source, "model": self.spec.model, "health": self.health, "problem": self.problem}
 
     def metrics(self) -> dict[str, Any]:
-        return asdict(self.counters)
+        """With the sums of its senders' line totals, zones and rules."""
+        metrics, spec = asdict(self.counters), self.spec
+        for state in self.states().values() if spec.lines or spec.zones or spec.rules else ():
+            _add(metrics, {key: state[key] for key in ("lines", "zones", "rules") if state.get(key)})
+        return metrics
 
     async def still(self, sender: str | None = None) -> Still | None:
         return None
@@ -87,6 +99,10 @@ class BaseStream(ABC):
 
     @abstractmethod
     def latest(self, sender: str | None = None) -> Mapping[str, Any] | None: ...
+
+    @abstractmethod
+    def standing(self) -> Iterable[Event]:
+        """How each rule stands, as events that are not numbered."""
 
     @abstractmethod
     def tell_state(self) -> None:

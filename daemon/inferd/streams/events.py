@@ -1,6 +1,6 @@
 """What a stream says has happened."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType
@@ -26,16 +26,19 @@ class BestSighting(Struct):
 class Event(Struct, kw_only=True):
     """As it is on the bus. A subscriber may fill in fields for those that come after it."""
 
-    event: Literal["enter", "leave", "cross", "dwell", "answer"]
+    event: Literal["enter", "leave", "cross", "dwell", "answer", "rule"]
     node: str
     stream: str
     source: str
     sender: str | UnsetType = UNSET
-    label: str
-    zone: str | None
-    track: int
-    score: float | None
-    box: Box | None
+    rule: str | UnsetType = UNSET
+    active: bool | UnsetType = UNSET
+    value: float | UnsetType = UNSET
+    label: str | None = None  # only a sender's rule has neither this nor a track
+    zone: str | None = None
+    track: int | None = None
+    score: float | None = None
+    box: Box | None = None
     then: Mapping[str, Any] | UnsetType = UNSET
     answer: Answer | UnsetType | None = UNSET
     votes: int | UnsetType = UNSET
@@ -48,10 +51,12 @@ class Event(Struct, kw_only=True):
     dwell_ms: int | UnsetType = UNSET
     evidence: str | UnsetType = UNSET
     best: BestSighting | UnsetType = UNSET
-    model_sha: str | None
+    clip: str | UnsetType = UNSET
+    late: bool | UnsetType = UNSET  # its reading waited at the broker, so it may be older than `time`
+    model_sha: str | None = None
     time: str
     boot: str
-    seq: int
+    seq: int = 0
 
     @property
     def begins_track(self) -> bool:
@@ -65,3 +70,9 @@ class Event(Struct, kw_only=True):
     def answers_place(self) -> bool:
         """Whether it is the answer of a zone or a whole picture, which has no other event."""
         return self.event == "answer" and self.box is None
+
+
+def around(events: Sequence[Event], further: Sequence[Event]) -> list[Event]:
+    """A rule ends before its track does, and starts after it. What time alone has brought comes first."""
+    early = {id(one) for one in further if not one.active or one.time < further[-1].time}
+    return [*(one for one in further if id(one) in early), *events, *(one for one in further if id(one) not in early)]

@@ -17,16 +17,17 @@ from inferd.protocol.topics import node_root
 from inferd.streams.base import BaseStream
 from inferd.streams.baseline_store import BaselineStore
 from inferd.streams.checkpoints import CheckpointStore
+from inferd.streams.clip_store import ClipStore
 from inferd.streams.feeds.sources import Sources
-from inferd.streams.outbox.outbox import Outbox
+from inferd.streams.outbox.outbox import BrokerCarrier, Outbox
 from inferd.streams.plan import Plan
 from inferd.streams.readings.stream import SCENE, ReadingStream, abandon
 from inferd.streams.reporter import BusReporter
 from inferd.streams.services import Services
+from inferd.streams.sinks.sinks import Sinks
 from inferd.streams.store import StreamStore
 from inferd.streams.stream import Stream, plan_for
-from inferd.streams.subscribers.history import record
-from inferd.streams.subscribers.presence import left_behind
+from inferd.streams.subscribers.owed import settle_debts
 
 log = logging.getLogger(__name__)
 _TICK_S = 0.1
@@ -40,15 +41,25 @@ class Streams(StreamsView):
         self.streams: dict[str, BaseStream] = {}
         self._host, self._control = host, control
         folder = Path(manifest.node.state_dir)
-        self._outbox = Outbox(folder, manifest.limits.outbox_mb, control, root, host.report)
+        self._outbox = Outbox(folder, manifest.limits.outbox_mb, BrokerCarrier(control, root), host.report)
         self._reporter = BusReporter(manifest.node.name, root, control, self._outbox)
         self._store = StreamStore(folder, host.report, self._with_switches, self._store_was_read)
         self._baselines = BaselineStore(folder, host.report)
         self._checkpoints = CheckpointStore(folder, host.report, self._store_was_read)
         stores = self._store, self._baselines, lambda: host.evidence
-        self._services = Services(host.requests, self._reporter, *stores, checkpoints=self._checkpoints)
+        self._sinks = Sinks(host, self._checkpoints, self.views)
+        self._clips = ClipStore(folder, manifest.limits.clips_mb, host.report)
+        self._services = Services(
+            host.requests,
+            self._reporter,
+            *stores,
+            checkpoints=self._checkpoints,
+            send=self._sinks.send,
+            clips=self._clips,
+            keeps_history=manifest.http is not None,
+        )
         self._sources = Sources(host, self._checkpoints)
-        self._stores = self._outbox, self._store, self._baselines, self._checkpoints
+        self._stores = self._outbox, self._store, self._baselines, self._checkpoints, self._clips
         self._root = root
         self._switches: set[str] = set()  # the topics that are subscribed to
         self._refused: list[str] = []  # those that the broker does not allow
@@ -74,7 +85,10 @@ class Streams(StreamsView):
             await asyncio.wait(self._services.unfinished, timeout=_LAST_PICTURES_S)
         # The file is also what brings this feature up to clear the topics of streams that were removed meanwhile.
         self._outbox.keeps_empty_file = bool(self.streams) or not self._control.ready
-        await asyncio.gather(self._sources.stop(), *(store.stop() for store in self._stores))
+        self._sources.end_recordings()
+        await self._clips.finish()
+        await asyncio.gather(self._sinks.stop(), self._sources.stop())
+        await asyncio.gather(*(store.stop() for store in self._stores))
 
     async def settled(self) -> None:
         await self._sources.settled()
@@ -86,7 +100,7 @@ class Streams(StreamsView):
         return {
             "streams": {name: stream.metrics() for name, stream in self.streams.items()},
             "outbox": {"depth": self._outbox.depth, "dropped": self._outbox.dropped},
-        }
+        } | self._sinks.metrics()
 
     def info(self) -> dict[str, Any]:
         return {"streams": {name: stream.info() for name, stream in self.streams.items()}}
@@ -94,9 +108,7 @@ class Streams(StreamsView):
     def _reconcile(self) -> None:
         if self._stopped:
             return
-        for event in left_behind(self._services):
-            record(self._services, event)
-            self._reporter.send_event(event)
+        self._sinks.reconcile()
         host, before = self._host, self.streams
         plans = {name: self._plan(name, spec) for name, spec in (host.workload.streams or {}).items()}
         kept = {name: stream for name, stream in before.items() if stream.plan == plans.get(name)}
@@ -117,6 +129,7 @@ class Streams(StreamsView):
         for name, plan in plans.items():
             kind = ReadingStream if plan.takes_readings else Stream
             self.streams[name] = kept.get(name) or kind(name, plan, self._services, self._sources, before.get(name))
+        settle_debts(self._services, plans if host.workload.models else None)
         self._listen({f"{self._root}/{name}/set" for name, plan in plans.items() if plan.spec.switch})
         self._sources.prune()
         self._reporter.prune()

@@ -38,11 +38,11 @@ class Latest:
         """`unfinished` holds each picture that is to be kept, for as long as it is being encoded."""
         self.sample: Sample | None = None
         self.result: dict[str, Any] | None = None  # as on the stream's topic
-        self._feed, self._unfinished = feed, unfinished
+        self.feed, self._unfinished = feed, unfinished
         self._drawings: dict[int, Drawing | None] = {}  # clean, by longest side
 
     def replace(self, sample: Sample, result: dict[str, Any]) -> None:
-        self._feed.keep(sample)
+        self.feed.keep(sample)
         self.sample, self.result, self._drawings = sample, result, {}
 
     def clean(self, longest_side: int) -> Drawing | None:
@@ -53,18 +53,18 @@ class Latest:
         side = min(longest_side, max(image["width"], image["height"]))
         drawing = self._drawings.get(side)
         if drawing is None or (drawing.done() and not drawing.result()):
-            drawing = self._drawings[side] = self._feed.draw(Sketch({"image": image}, {}, side))
+            drawing = self._drawings[side] = self.feed.draw(Sketch({"image": image}, {}, side))
         return drawing
 
     def annotated(self, zones: Mapping[str, Polygon], longest_side: int, most_bytes: int | None) -> SampleFile | None:
         if self.result is None or "image" not in self.result:
             return None
-        drawing = self._feed.draw(Sketch(self.result, zones, longest_side, None, most_bytes))
+        drawing = self.feed.draw(Sketch(self.result, zones, longest_side, None, most_bytes))
         return None if drawing is None else SampleFile(drawing, JPEG)
 
     def file(self, longest_side: int) -> SampleFile | None:
         """The picture with nothing drawn on it, or the window."""
-        if self.sample is not None and (window := self._feed.window(self.sample)):
+        if self.sample is not None and (window := self.feed.window(self.sample)):
             made: Drawing = asyncio.get_running_loop().create_future()
             made.set_result(window[0])
             return SampleFile(made, window[1])
@@ -74,7 +74,7 @@ class Latest:
         """A part of the picture, at its own size."""
         if self.result is None or "image" not in self.result:
             return None
-        return self._to_keep(self._feed.draw(Sketch({"image": self.result["image"]}, {}, FULL_SIZE, box)))
+        return self._to_keep(self.feed.draw(Sketch({"image": self.result["image"]}, {}, FULL_SIZE, box)))
 
     def _to_keep(self, drawing: Drawing | None) -> SampleFile | None:
         if drawing is None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,10 +11,12 @@ from inferd.core.jobs import Outcome
 from inferd.core.stream_view import Counters, Still
 from inferd.errors import Status
 from inferd.streams.analysis import Analysis, Analyzer
-from inferd.streams.events import Origin
+from inferd.streams.checkpoints import Changes
+from inferd.streams.events import Event, Origin, around
 from inferd.streams.feeds.feed import Feed
 from inferd.streams.latest import FULL_SIZE, Latest
 from inferd.streams.plan import Plan
+from inferd.streams.rules.situation import Situation, values_in, values_of
 from inferd.streams.services import Services
 from inferd.streams.subscribers.base import Subscriber, Subscription, subscribe_all
 from inferd.streams.subscribers.totals import line_totals
@@ -28,6 +31,7 @@ TRUST_S = 1.5  # the silence after which one picture is proof enough
 _LONGEST_GAP_S = 300.0
 _FRAME_WAIT_S = 3.0
 _STILL_SIDE = 960
+_WARMING_S = 2.0  # in which all that is in view has entered
 _SENDERS_FAULTS = (Status.BAD_REQUEST, Status.TOO_LARGE)
 
 
@@ -40,6 +44,7 @@ class Handover:
     subscribers: Mapping[str, Subscriber]
     model_sha: str | None
     feed: Feed  # which is closed
+    seeing_since: float
 
 
 class Pipeline:
@@ -73,6 +78,7 @@ class Pipeline:
         self._looked_at = self._clock()
         self._answered_again = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
+        self._told_at, self._seeing_since = -math.inf, handover.seeing_since if handover else math.inf
         self._tell(self.tracker.change_rules(plan.rules), self._looked_at)
         self.tell_state()
 
@@ -96,15 +102,21 @@ class Pipeline:
 
     def tick(self, now: float) -> None:
         """Do what the mere passing of time calls for."""
-        if self.tracker and not self._busy:
+        if not self._busy:
             # While messages come that wait for their turn, or fill a window, the last answer stands.
             heard_at = (self.feed.heard_at or 0) if self.condition[0] == "ok" else 0
-            silent_s = now - max(self._looked_at, heard_at)
-            changes = self.tracker.expire(now, trusting=silent_s >= TRUST_S) if silent_s >= TRUST_S / 3 else []
+            silent_s, has_ended = now - max(self._looked_at, heard_at), None
+            is_idle = bool(self.tracker) and silent_s >= TRUST_S / 3
+            changes = self.tracker.expire(now, trusting=silent_s >= TRUST_S) if is_idle else []
             if silent_s >= max(self._plan.rules.leave_after_s, TRUST_S, min(3 * self.feed.usual_gap_s, _LONGEST_GAP_S)):
-                changes += self.tracker.clear() if self.condition[0] == "ended" else self.tracker.lose(silent_s)
-                self.must_look = True
-            self._tell(changes, now)
+                has_ended = True if self.condition[0] == "ended" and self._seeing_since < math.inf else None
+                self._tell(changes, now)
+                self._seeing_since, changes = math.inf, []
+                if self.tracker:
+                    changes = self.tracker.clear() if self.condition[0] == "ended" else self.tracker.lose(silent_s)
+                    self.must_look = True
+            if changes or has_ended or silent_s >= TRUST_S / 3:
+                self._tell(changes, now, ending=has_ended)
         if self._condition(now) != self.condition or self._scores_have_news():
             self.tell_state()
 
@@ -128,18 +140,21 @@ class Pipeline:
     def finish(self) -> None:
         """A recording is over. If it was a single picture, that is proof enough. Then all leaves."""
         self._tell(self.tracker.expire(self._clock(), trusting=self.counters.frames == 1), self._clock())
+        self._tell(self.tracker.clear(), self._clock(), ending=True)
         self.close()
 
     def hand_over(self) -> Handover:
         """Stop, and leave what is in view to a successor."""
-        handover = Handover(self.origin, self.tracker, self._subscribers, self._model_sha, self.feed)
+        handover = Handover(
+            self.origin, self.tracker, self._subscribers, self._model_sha, self.feed, self._seeing_since
+        )
         self.tracker = _tracker_for(self._plan, self._services)
         self._stop()
         return handover
 
     def close(self, health: str = "ended") -> None:
         """Whatever is in view leaves."""
-        self._tell(self.tracker.clear(), self._clock())
+        self._tell(self.tracker.clear(), self._clock(), ending=False)
         self._reporter.state(self.origin, self._counted() | {"source_health": health})
         self._stop()
 
@@ -174,7 +189,7 @@ class Pipeline:
         if sample.payload is None:
             self.counters.gated += 1
             self._looked_at = self._clock()
-            self._tell(self.tracker.unchanged(sample.arrived), sample.arrived)
+            self._tell(self.tracker.unchanged(sample.arrived), sample.arrived, is_new=True)
             return
         whole = self.must_look
         self._busy = self.must_look = True  # the gate has moved on, so a frame that goes unanswered must be made up for
@@ -210,7 +225,8 @@ class Pipeline:
         self._answered_again.set()
         for subscriber in self._subscribers.values():
             subscriber.on_result(result, analysis)
-        self._tell(changes, sample.arrived)
+        self._seeing_since = min(self._seeing_since, sample.arrived)
+        self._tell(changes, sample.arrived, is_new=True)
         if self._scores_have_news():
             self.tell_state()
 
@@ -222,16 +238,40 @@ class Pipeline:
         elif not (outcome.status in _SENDERS_FAULTS and self.feed.rejected(error)):
             self._failure = self._failure or f"model {self._spec.model}: {error}"
 
-    def _tell(self, changes: Sequence[Change], at: float) -> None:
-        self.counters.events += len(changes)
-        for change in changes:
-            event = self._reporter.event(self.origin, change, at, self._model_sha)
+    def _tell(self, changes: Sequence[Change], at: float, is_new: bool = False, ending: bool | None = None) -> None:
+        """With `ending`, all tracks have ended, and it says whether the sender has for good."""
+        subscribers, reporter = self._subscribers.values(), self._reporter
+        self._told_at = at_latest = max(self._told_at, at)
+        further: list[Event] = []
+        for subscriber in subscribers:
+            if ending is not None:
+                further += subscriber.finish(at_latest, ending)
+            elif changes or is_new or subscriber.due_at <= at:
+                further += subscriber.review(self._situation, at_latest)
+        events = [reporter.event(self.origin, change, at, self._model_sha) for change in changes]
+        events = around(events, further)
+        self.counters.events += len(events)
+        for event in events:
+            reporter.numbered(event, self._model_sha)
             if event.begins_track and self._analyzer.regions:
                 self._analyzer.regions.reward()
-            for subscriber in self._subscribers.values():
+            for subscriber in subscribers:
                 subscriber.on_event(event)
-        if changes:
+        stored: Changes = {}
+        for subscriber in subscribers:
+            subscriber.store(stored)
+        self._services.checkpoints.change(stored, urgent=True)
+        if events:
             self.tell_state()
+
+    def _situation(self) -> Situation:
+        tracker, is_whole = self.tracker, self._told_at - self._seeing_since >= _WARMING_S
+        if isinstance(tracker, Answers):
+            return Situation(tracker.subjects(), values_of(tracker.answers(), self._plan.value_names), is_whole)
+        return Situation(tracker.subjects(), values_in(self.latest.result or {}), is_whole)
+
+    def standing(self) -> list[Event]:
+        return [event for subscriber in self._subscribers.values() for event in subscriber.standing(self._clock())]
 
     def _condition(self, now: float) -> tuple[str, str | None]:
         health, problem = self.feed.condition(now)

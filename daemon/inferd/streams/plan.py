@@ -20,6 +20,7 @@ from inferd.streams.findings import ANOMALY, FOUND, Filters
 from inferd.streams.labels import Labels
 from inferd.streams.readings.layout import Layout, layout_for
 from inferd.streams.regions import AUTO_RUNS
+from inferd.streams.rules.rule import Rule, fitted_rules
 from inferd.streams.scores import Scoring, scoring_for
 from inferd.streams.tracking.geometry import WHOLE
 from inferd.streams.tracking.places import TrackRules
@@ -64,6 +65,8 @@ class Plan:
     budget_s: float = 0.0  # the time that its runs may take
     counted: tuple[str, ...] = ()  # in `state` even at zero
     labels: tuple[str, ...] = ()
+    conditions: Mapping[str, Rule] = field(default_factory=dict)  # its `rules`
+    value_names: tuple[str | None, ...] = ()  # a regressor's
     then: Mapping[str, str] = field(default_factory=dict)  # by reported label
 
     @property
@@ -196,6 +199,8 @@ def make_plan(spec: StreamSpec, source: SourceSpec, on_mqtt: bool, model: ModelS
         budget_s=min(1 / spec.fps, model.timeout_ms / 3000),
         counted=counted,
         labels=labels,
+        conditions=fitted_rules(spec, info, labels, answers),
+        value_names=info.labels if info.task == "regress" else (),
         then=added if EVERY_BOX in added else own | added,
     )
 
@@ -215,7 +220,7 @@ def _check_keys(spec: StreamSpec, info: ModelInfo, pictures: bool) -> None:
     for key in ("then", "lines", "ground", "min_area"):
         if getattr(spec, key) and not (pictures and info.task == "detect"):
             raise SetupError(f"`{key}` needs boxes, and model {spec.model} is no detector of pictures. Remove it.")
-    for key in ("snapshot", "crop", "ignore"):
+    for key in ("snapshot", "clips", "crop", "ignore"):
         if getattr(spec, key) and not pictures:
             raise SetupError(f"`{key}` needs pictures, which this stream does not have. Remove it.")
     if info.task not in FOUND and (spec.rename or isinstance(spec.threshold, dict)):

@@ -7,11 +7,10 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import msgspec
 from msgspec import UNSET
-from msgspec.structs import replace
 
 from inferd.core.jobs import Outcome
 from inferd.mqtt.connection import Connection, Message
@@ -45,7 +44,11 @@ class Reporter(ABC):
 
     def time(self, at: float) -> str:
         """A moment of the stream's clock, as a message gives it."""
-        return timestamp(at + _HALF_A_TICK_S if self._is_dated else self._date(at))
+        return timestamp(self.date(at) + _HALF_A_TICK_S * self._is_dated)
+
+    def date(self, at: float) -> float:
+        """The same, in seconds since 1970."""
+        return at if self._is_dated else self._date(at)
 
     def result(
         self, origin: Origin, model: str, outcome: Outcome, result: Mapping[str, Any], arrived: float
@@ -60,9 +63,9 @@ class Reporter(ABC):
         return fields
 
     def event(self, origin: Origin, change: Change, at: float, model_sha: str | None) -> Event:
+        """Not yet numbered."""
         seen, verdict = change.sighting, change.verdict
         own = verdict if change.event == "answer" else None
-        self._events[origin.stream] += 1
         return Event(
             event=change.event,
             node=self._node,
@@ -85,13 +88,16 @@ class Reporter(ABC):
             model_sha=model_sha,
             time=self.time(at if change.at is None else change.at),
             boot=self.boot,
-            seq=self._events[origin.stream],
         )
 
-    def restamped(self, event: Event, at: float) -> Event:
-        """As this run's next."""
+    def blank(self, kind: Literal["rule"], origin: Origin, at: float) -> Event:
+        return Event(event=kind, node=self._node, **msgspec.to_builtins(origin), time=self.time(at), boot=self.boot)
+
+    def numbered(self, event: Event, model_sha: str | None = None) -> Event:
+        """As its stream's next, in this run."""
         self._events[event.stream] += 1
-        return replace(event, time=self.time(at), boot=self.boot, seq=self._events[event.stream])
+        event.boot, event.seq, event.model_sha = self.boot, self._events[event.stream], event.model_sha or model_sha
+        return event
 
     def most_bytes(self) -> int | None:
         """Of a picture that is to reach the broker."""

@@ -2,13 +2,15 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from inferd.core.evidence_view import Evidence
 from inferd.core.host import Chains
 from inferd.streams.baseline_store import BaselineStore
 from inferd.streams.checkpoints import Checkpoints
+from inferd.streams.clip_store import ClipStore
 from inferd.streams.events import Event
 from inferd.streams.feeds.feed import Drawing
 from inferd.streams.reporter import Reporter
@@ -38,5 +40,8 @@ class Services:
     clock: Callable[[], float] = time.monotonic
     track_numbers: TrackNumbers = field(default_factory=TrackNumbers)
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
+    send: Callable[[Sequence[str], Mapping[str, Any]], None] = lambda sinks, fields: None  # an event or a result
+    clips: ClipStore | None = None
+    keeps_history: bool = False  # of every stream
     unfinished: set[Drawing] = field(default_factory=set)  # pictures to be kept that are still being encoded
     recent: dict[str, deque[Event]] = field(default_factory=dict)  # by stream

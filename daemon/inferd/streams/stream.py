@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from inferd.core.host import Host
@@ -12,12 +11,13 @@ from inferd.errors import SetupError
 from inferd.manifest.streams import SourceSpec, StreamSpec, source_kind
 from inferd.mqtt.connection import Connection, Message
 from inferd.streams.base import BaseStream, refused_subscription
-from inferd.streams.events import Origin
+from inferd.streams.events import Event, Origin
 from inferd.streams.feeds.senders import MOST_SENDERS, QUIET_S, Sender, name_fault
 from inferd.streams.feeds.sources import Sources
 from inferd.streams.feeds.subscriptions import sender_of
 from inferd.streams.pipeline import Handover, Pipeline, idle_state
 from inferd.streams.plan import Plan, make_plan, on_node
+from inferd.streams.rules.rule import check_answers
 from inferd.streams.services import Services
 from inferd.util.extras import require_extra
 
@@ -36,12 +36,13 @@ def plan_for(host: Host, spec: StreamSpec) -> Plan:
     manifest = host.manifest
     local = Plan(spec=spec, source=source, obstacle=obstacle)
     try:
-        if not on_mqtt:
-            require_extra("video", "its source")
+        if not on_mqtt or spec.clips:
+            require_extra("video", "`clips`" if on_mqtt else "its source")
         if info is not None:
             local = make_plan(spec, source, on_mqtt, models[spec.model], info)
+            check_answers(spec, local.then, models, host.model_info)
     except SetupError as error:
-        local = replace(local, obstacle=("failed", str(error)))
+        local = Plan(spec=spec, source=source, obstacle=("failed", str(error)))
     return on_node(local, manifest)
 
 
@@ -93,6 +94,9 @@ class Stream(BaseStream):
         if self._filter or pipeline.condition[0] == "ended":
             return await pipeline.frame(fresh=False)
         return await pipeline.frame(fresh=True) if pipeline.condition[0] == "ok" else None
+
+    def standing(self) -> Iterable[Event]:
+        return [event for pipeline in self._pipelines.values() for event in pipeline.standing()]
 
     def look_again(self) -> None:
         for pipeline in self._pipelines.values():

@@ -90,6 +90,27 @@ def _streams(info: dict[str, Any], metrics: dict[str, Any]) -> Iterator[Metric]:
         ("stream_stalled_senders", "stalled", "Senders that are well past their rhythm"),
     ):
         yield gauge(name, help_text, ((stream, counters.get(key, 0)) for stream, counters in streams), "stream")
+    lines = (
+        (name, line, label, way, total)
+        for name, counters in streams
+        for line, labels in counters.get("lines", {}).items()
+        for label, ways in labels.items()
+        for way, total in ways.items()
+    )
+    yield _counter("line_crossings", "Crossings of a line", lines, "stream", "line", "label", "direction")
+    zones = (
+        (name, zone, *pair)
+        for name, counters in streams
+        for zone, labels in counters.get("zones", {}).items()
+        for pair in labels.items()
+    )
+    yield gauge("zone_objects", "Objects that are in a zone", zones, "stream", "zone", "label")
+    rules = ((name, *pair) for name, counters in streams for pair in counters.get("rules", {}).items())
+    yield gauge("rule_active", "Senders for which a rule holds", rules, "stream", "rule")
+    sinks = metrics.get("sinks", {}).items()
+    fates = ((name, fate, counts[fate]) for name, counts in sinks for fate in ("sent", "withheld"))
+    yield _counter("sink_messages", "A sink's messages, by what became of them", fates, "sink", "fate")
+    yield gauge("sink_waiting", "Messages that a sink has yet to take", ((n, c["depth"]) for n, c in sinks), "sink")
     yield gauge("outbox_events", "Events that the broker has yet to acknowledge", [(outbox["depth"],)])
     yield _counter("outbox_dropped_events", "Events given up", [(outbox["dropped"],)])
 

@@ -20,6 +20,7 @@ from inferd.fleet.release import CHUNK_BYTES, File, Order, Release
 from inferd.fleet.signing import Refused
 from inferd.fleet.sites import at_site, read_sites, sites_file
 from inferd.fleet.transfer import FetchError, from_broker
+from inferd.manifest.action_rules import sending_faults
 from inferd.manifest.models import by_label
 from inferd.mqtt.connection import Connection
 from inferd.util.backoff import Backoff
@@ -231,6 +232,8 @@ class Updater:
         assert self.candidate is not None
         workload = self._unpack(await self._store.do(self._own_part, self.candidate.release))
         self._spare_local_streams(workload)
+        for key, why in sending_faults(workload.streams or {}, self._host.manifest, is_whole=True):
+            raise PhaseError(End.BAD, f"{'.'.join(map(str, key))}: {why}")
         if lost := KeptStreams(self._host, workload).lost_source():
             raise PhaseError(End.BAD, lost)
         self.ledger, self._on_trial = self.ledger.beginning(self.candidate), True

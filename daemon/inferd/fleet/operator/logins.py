@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from inferd.fleet.release import order_topic
+from inferd.manifest.action_rules import is_topic
 from inferd.manifest.document import Manifest
 from inferd.manifest.streams import source_kind
+from inferd.manifest.templates import read_template
 from inferd.protocol.topics import client_status, further_discovery, node_root, pool_root
 from inferd.util.durable import write_durably
 
@@ -38,6 +40,9 @@ def acl_lines(manifest: Manifest, discovery_topic: str) -> Iterator[str]:
         rights += [("read", f"{pool_root(prefix, pool)}/infer/#"), ("write", f"{pool_root(prefix, pool)}/result/#")]
     urls = (source.url for source in manifest.sources.values())
     rights += [("read", url.removeprefix("mqtt:")) for url in urls if source_kind(url) == "mqtt"]
+    for sink in (sink for sink in manifest.sinks.values() if is_topic(sink) and sink.broker is None):
+        levels = read_template(sink.url.removeprefix("mqtt:"), "topic").outline("+").split("/")
+        rights.append(("write", "/".join("+" if "+" in level else level for level in levels)))
     if manifest.home_assistant.discovery:
         rights += [
             ("read", "homeassistant/status"),

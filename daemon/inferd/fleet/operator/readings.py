@@ -51,7 +51,8 @@ class FleetReadings:
         elif (
             topic == "status" and (status := "online" if message.payload == b"online" else "offline") != reading.status
         ):
-            self.nodes[name] = replace(reading, status=status, metrics={}, metrics_at=time.monotonic())
+            kept = reading.metrics if reading.status is None else {}  # retained ones may come before the status
+            self.nodes[name] = replace(reading, status=status, metrics=kept, metrics_at=time.monotonic())
         elif topic in _FIELDS and (message.payload or name in self.nodes):
             try:
                 fields: Any = msgspec.json.decode(message.payload, type=dict[str, Any])

@@ -9,18 +9,19 @@ from collections.abc import AsyncIterator, Sequence
 
 import msgspec
 
-from inferd.capture.messages import Delivered, DescribeBoxes, Forget, SurveyScene, Want
+from inferd.capture.messages import Delivered, DescribeBoxes, Forget, Remember, SurveyScene, Want
 from inferd.capture.watched import Watched
 from inferd.core.appearance import Appearance, Motion
 from inferd.core.jobs import Box, Form, Frame
 from inferd.core.stream_view import Counters
 from inferd.manifest.streams import StreamSpec
 from inferd.streams.feeds.camera import Camera
-from inferd.streams.feeds.feed import Drawing, Feed, Sample, Sketch
+from inferd.streams.feeds.feed import Drawing, Sample, Sketch
 from inferd.streams.feeds.process import CaptureProcess, StillsProcess, tickets
+from inferd.streams.feeds.recorded_feed import RecordedFeed
 
 
-class CameraFeed(Feed):
+class CameraFeed(RecordedFeed):
     """A frame in the scheduler's queue only grows older.
 
     So the feeds of one model wait in a `queue` of their own, and one that has waited changes its frame for the newest.
@@ -31,7 +32,7 @@ class CameraFeed(Feed):
     ) -> None:
         super().__init__(1 / spec.fps)
         self.camera, self._spec, self._counters, self._queue = camera, spec, counters, queue
-        self._number, self._buffer = next(tickets), 0
+        self._tap, self._buffer = next(tickets), 0
         self._taken: tuple[CaptureProcess, Frame] | None = None
         self._kept: tuple[CaptureProcess, Frame] | None = None
         self._held: int | None = None  # a descriptor of the kept frame's memory, so that it outlasts its process
@@ -42,7 +43,11 @@ class CameraFeed(Feed):
         return self.camera.health, self.camera.problem
 
     async def take(self, force: bool) -> Sample | None:
-        return await self._pull(await self.camera.opened(), force, at_once=False)
+        process = await self.camera.opened()
+        if self._remembered_s is not None and process is not self._recorder:
+            self._recorder = process
+            process.tell(Remember(self._tap, self._remembered_s))
+        return await self._pull(process, force, at_once=False)
 
     @contextlib.asynccontextmanager
     async def turn(self, sample: Sample) -> AsyncIterator[Sample]:
@@ -53,8 +58,8 @@ class CameraFeed(Feed):
             yield newer or sample
 
     async def _pull(self, process: CaptureProcess, force: bool, at_once: bool) -> Sample | None:
-        want = Want(self._number, self._buffer, self._spec.fps, self._spec.motion, force, at_once, self._watched)
-        delivered: Delivered | None = await process.ask(self._number, want)
+        want = Want(self._tap, self._buffer, self._spec.fps, self._spec.motion, force, at_once, self._watched)
+        delivered: Delivered | None = await process.ask(self._tap, want)
         if delivered is None or (at_once and delivered.frame is None):
             return None
         self._counters.skipped += delivered.skipped
@@ -74,13 +79,11 @@ class CameraFeed(Feed):
     async def motion(self, sample: Sample) -> Motion | None:
         if self._taken is None:
             return None
-        answer = await self._taken[0].ask(
-            self._number, SurveyScene(self._number, self._taken[1], sample.arrived, math.inf)
-        )
+        answer = await self._taken[0].ask(self._tap, SurveyScene(self._tap, self._taken[1], sample.arrived, math.inf))
         return answer.motion if answer else None
 
     async def describe(self, boxes: Sequence[Box]) -> list[Appearance]:
-        answer = self._taken and await self._taken[0].ask(self._number, DescribeBoxes(self._number, [*boxes]))
+        answer = self._taken and await self._taken[0].ask(self._tap, DescribeBoxes(self._tap, [*boxes]))
         return answer.appearances if answer else []
 
     def draw(self, sketch: Sketch) -> Drawing | None:
@@ -103,4 +106,4 @@ class CameraFeed(Feed):
         self._let_go()
         self.camera.users -= 1
         if self.camera.process is not None:
-            self.camera.process.tell(Forget(self._number))
+            self.camera.process.tell(Forget(self._tap))

@@ -4,10 +4,10 @@ import asyncio
 import statistics
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from inferd.core.appearance import Appearance, Motion
 from inferd.core.jobs import Box, Form
@@ -34,6 +34,13 @@ class Sketch(NamedTuple):
     longest_side: int
     crop: Box | None = None
     most_bytes: int | None = None
+
+
+class Recording(Protocol):
+    @property
+    def is_open(self) -> bool: ...
+
+    def extend(self, until: float) -> None: ...
 
 
 class Feed(ABC):
@@ -77,6 +84,20 @@ class Feed(ABC):
     def draw(self, sketch: Sketch) -> Drawing | None:
         """The picture that was last kept. This works even once the source has gone."""
         return None
+
+    @property
+    def is_playing(self) -> bool:
+        """Whether it has anything to `record`."""
+        return False
+
+    def remember(self, seconds: float) -> None:  # noqa: B027
+        """From now on, keep what is needed to `record` from so long before."""
+
+    def record(
+        self, since: float, until: float, add: Callable[[bytes], None], close: Callable[[str | None], None]
+    ) -> Recording:
+        """`add` gets each part of an MP4 file, and `close` hears of its end, with any problem."""
+        raise NotImplementedError
 
     def window(self, sample: Sample) -> tuple[bytes, str] | None:
         """A window of sound or readings as a file, and that file's media type."""

@@ -17,7 +17,8 @@ from inferd.mqtt.connection import Connection, Identity, Message
 from inferd.mqtt.sessions import end_session
 from inferd.protocol.topics import matches
 from inferd.streams.checkpoints import Checkpoints
-from inferd.streams.feeds.subscriptions import Client, Clients, overlap
+from inferd.streams.feeds.subscriptions import Client, Clients
+from inferd.util.topic_filters import overlap
 
 Handler = Callable[[Sequence[tuple[str, Message]]], None]  # hears messages in order, each with the filter it matched
 

@@ -14,10 +14,11 @@ from inferd.manifest.streams import StreamSpec
 from inferd.protocol.routing import UNREADABLE, decode, read_routing
 from inferd.streams.feeds.feed import Drawing, Sample, Sketch
 from inferd.streams.feeds.process import StillsProcess, tickets
+from inferd.streams.feeds.recorded_feed import RecordedFeed
 from inferd.streams.feeds.senders import RequestSender
 
 
-class PictureSender(RequestSender):
+class PictureSender(RequestSender, RecordedFeed):
     def __init__(self, spec: StreamSpec, counters: Counters, stills: StillsProcess, raw: bool = False) -> None:
         super().__init__(spec, counters, raw)
         self._motion, self._stills, self._tap = spec.motion, stills, next(tickets)
@@ -37,6 +38,8 @@ class PictureSender(RequestSender):
             self._counters.failed += 1
             self.rejected(str(error))
             return None
+        if self._remembered_s is not None:
+            self._recorder = self._stills.remember(self._tap, self._remembered_s, picture, arrived)
         if self._motion:
             seen = await self._stills.look(self._tap, picture, self._watched)
             self._notice = seen.notice and f"the source {seen.notice}"

@@ -3,8 +3,10 @@
 import asyncio
 import itertools
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -22,6 +24,9 @@ from inferd.capture.messages import (
     Heard,
     Look,
     Playing,
+    Record,
+    Recorded,
+    Remember,
     Stopped,
     SurveyScene,
     Trusted,
@@ -42,6 +47,19 @@ _PATIENCE_S = 20.0
 _REST_S = 2.0  # between processes, so that a picture that kills one cannot keep a core busy starting more
 
 
+@dataclass(slots=True)
+class ProcessRecording:
+    process: "CaptureProcess"
+    ticket: int
+    tap: int
+    add: Callable[[bytes], None]
+    close: Callable[[str | None], None]
+    is_open: bool = True
+
+    def extend(self, until: float) -> None:
+        self.process.tell(Record(self.ticket, self.tap, -math.inf, until))
+
+
 class CaptureProcess:
     def __init__(
         self,
@@ -53,6 +71,7 @@ class CaptureProcess:
         self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()  # gives how
         self._heard, self._sounded = heard, sounded
         self._asked: dict[int, asyncio.Future[Any]] = {}
+        self._recordings: dict[int, ProcessRecording] = {}
         self._child = None
         try:
             self._child = ChildProcess(
@@ -85,6 +104,23 @@ class CaptureProcess:
         ticket = next(tickets)
         return self.ask(ticket, Draw(ticket, frame, *sketch._replace(zones=dict(sketch.zones))), body)
 
+    def record(
+        self, tap: int, since: float, until: float, add: Callable[[bytes], None], close: Callable[[str | None], None]
+    ) -> ProcessRecording:
+        recording = ProcessRecording(self, next(tickets), tap, add, close)
+        self._recordings[recording.ticket] = recording
+        self.tell(Record(recording.ticket, tap, since, until))
+        return recording
+
+    def end_recordings(self) -> None:
+        for recording in self._recordings.values():
+            recording.extend(time.monotonic())
+
+    def _recorded(self, ticket: int, problem: str | None) -> None:
+        recording = self._recordings.pop(ticket)
+        recording.is_open = False
+        recording.close(problem)
+
     def close(self) -> None:
         if self._child is not None:
             self._child.kill()
@@ -95,12 +131,19 @@ class CaptureProcess:
                 self._heard(answer)
             elif isinstance(answer, Heard):
                 self._sounded(bytes(body))
+            elif isinstance(answer, Recorded):
+                if answer.ticket in self._recordings and answer.is_last:
+                    self._recorded(answer.ticket, answer.problem)
+                elif answer.ticket in self._recordings:
+                    self._recordings[answer.ticket].add(bytes(body))
             elif reply := self._asked.pop(answer.ticket, None):
                 resolve(reply, (bytes(body) or None) if isinstance(answer, Drawn) else answer)
 
     def _exited(self, code: int | None) -> None:
         for reply in self._asked.values():
             resolve(reply, None)
+        for ticket in [*self._recordings]:
+            self._recorded(ticket, None)
         resolve(self.ended, describe_exit(code))
 
 
@@ -134,6 +177,15 @@ class StillsProcess:
 
     def draw(self, picture: Frame | bytes, sketch: Sketch) -> Drawing:
         return self._watched(self._running().draw(picture, sketch))
+
+    def remember(self, tap: int, seconds: float, picture: bytes, arrived: float) -> CaptureProcess:
+        """Gives the process that has the picture."""
+        (process := self._running()).tell(Remember(tap, seconds, arrived, self._max_megapixels), picture)
+        return process
+
+    def end_recordings(self) -> None:
+        if self._process is not None:
+            self._process.end_recordings()
 
     def forget(self, tap: int) -> None:
         if self._process is not None:

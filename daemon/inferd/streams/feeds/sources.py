@@ -87,6 +87,11 @@ class Sources:
     async def settled(self) -> None:
         await asyncio.gather(self.subscriptions.settled(), self.readings.settled())
 
+    def end_recordings(self) -> None:
+        for process in filter(None, (camera.process for _, camera in self._cameras)):
+            process.end_recordings()
+        self.stills.end_recordings()
+
     async def stop(self) -> None:
         for _, camera in self._cameras:
             camera.close()

@@ -9,25 +9,17 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from inferd.core.host import Host
+from inferd.manifest.actions import SinkSpec
 from inferd.manifest.local import MqttSpec, Tls
 from inferd.manifest.streams import SourceSpec
 from inferd.mqtt.connection import Connection, Identity, Message
 from inferd.mqtt.health import report_health
 from inferd.protocol.topics import node_root
 from inferd.util.futures import background
+from inferd.util.topic_filters import overlap
 
 Handler = Callable[[Message], None]
 H = TypeVar("H")
-
-
-def overlap(one: str, other: str) -> bool:
-    """Whether some topic may match both filters."""
-    for first, second in itertools.zip_longest(one.split("/"), other.split("/")):
-        if "#" in (first, second):
-            return True
-        if first is None or second is None or (first != second and "+" not in (first, second)):
-            return False
-    return True
 
 
 def sender_of(topic_filter: str, topic: str) -> str | None:
@@ -39,7 +31,7 @@ def sender_of(topic_filter: str, topic: str) -> str | None:
     return "/".join(matched + levels[len(wanted) - 1 :] if wanted[-1] == "#" else matched)
 
 
-def broker_of(source: SourceSpec, own: MqttSpec) -> MqttSpec:
+def broker_of(source: SourceSpec | SinkSpec, own: MqttSpec) -> MqttSpec:
     """The node's own login goes to no other broker."""
     if source.broker is None:
         return own

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from inferd.errors import ReportProblem
 from inferd.mqtt.connection import Connection, Delivery
@@ -26,13 +26,36 @@ _REPLAYED = {False: b',"replayed":false}', True: b',"replayed":true}'}
 _MOST_SENT_IN_JOURNAL = 256  # and so the most that a kill repeats
 
 
+class Carrier(Protocol):
+    """What takes events away: the broker, or a webhook."""
+
+    @property
+    def connected(self) -> bool: ...
+
+    def watch(self, changed: Callable[[], None]) -> None: ...
+
+    def carry(self, stream: str, payload: bytes, done: Callable[[Delivery], None]) -> None: ...
+
+
+class BrokerCarrier:
+    def __init__(self, control: Connection, root: str) -> None:
+        self._control, self._root, self.watch = control, root, control.watch
+
+    @property
+    def connected(self) -> bool:
+        return self._control.connected
+
+    def carry(self, stream: str, payload: bytes, done: Callable[[Delivery], None]) -> None:
+        self._control.publish(f"{self._root}/{stream}/events", payload, 1, done, keep=False)
+
+
 class Outbox(Store[tuple[str, bytes]]):
     name, at_stake = "outbox", "events wait in memory alone"
 
-    def __init__(self, folder: Path, limit_mb: float, control: Connection, root: str, report: ReportProblem) -> None:
+    def __init__(self, folder: Path, limit_mb: float, carrier: Carrier, report: ReportProblem) -> None:
         super().__init__(folder, tuple[str, bytes], report)
         self.keeps_empty_file = True
-        self._control, self._root = control, root
+        self._carrier = carrier
         self._policy = OutboxPolicy()
         self._file = StoredFile(folder / NAME, lambda path: OutboxFile(path.parent, limit_mb))
         self._closed_by: FileFault | None = None  # a fault that is too recent to try again
@@ -53,7 +76,7 @@ class Outbox(Store[tuple[str, bytes]]):
 
     async def start(self) -> None:
         await super().start()
-        self._control.watch(self._due.set)
+        self._carrier.watch(self._due.set)
 
     def add(self, stream: str, payload: bytes) -> None:
         """`payload` is a JSON object, which gains `replayed` as it is sent."""
@@ -63,7 +86,7 @@ class Outbox(Store[tuple[str, bytes]]):
 
     async def stop(self) -> None:
         give_up = time.monotonic() + _DRAIN_AT_STOP_S
-        while self.depth > self._policy.held_depth and self._control.connected and time.monotonic() < give_up:
+        while self.depth > self._policy.held_depth and self._carrier.connected and time.monotonic() < give_up:
             await asyncio.sleep(0.005)
         self._reopen_at = 0.0
         await super().stop()
@@ -86,7 +109,7 @@ class Outbox(Store[tuple[str, bytes]]):
 
     def _wait_s(self) -> float:
         policy = self._policy
-        unsent = self._releasing or (self._control.connected and policy.depth > policy.held_depth)
+        unsent = self._releasing or (self._carrier.connected and policy.depth > policy.held_depth)
         if unsent or (self._file.opened and not policy.idle):
             return _BUSY_S
         return _CHECK_S if self.failing or policy.held else POLL_S
@@ -145,7 +168,7 @@ class Outbox(Store[tuple[str, bytes]]):
 
     def _send(self) -> None:
         now = time.monotonic()
-        if self._stopping.is_set() or self._releasing or not self._control.connected:
+        if self._stopping.is_set() or self._releasing or not self._carrier.connected:
             return
         sent_in = self._round
         for event in self._policy.to_send(now):
@@ -154,7 +177,7 @@ class Outbox(Store[tuple[str, bytes]]):
 
     def _publish(self, event: OutboxEntry, done: Callable[[Delivery], None]) -> None:
         payload = event.payload[:-1] + _REPLAYED[event.replayed]
-        self._control.publish(f"{self._root}/{event.stream}/events", payload, 1, done, keep=False)
+        self._carrier.carry(event.stream, payload, done)
 
     def _answered(self, event: OutboxEntry, sent_in: int, delivery: Delivery) -> None:
         if delivery is Delivery.ACCEPTED:
@@ -175,12 +198,12 @@ class Outbox(Store[tuple[str, bytes]]):
         asyncio.get_running_loop().call_soon(self._send)  # not now: a lost connection is still ending the others
 
     def _probe_later(self) -> None:
-        self._probe_at = time.monotonic() + (self._backoff.next() if self._control.connected else _AFTER_HANG_UP_S)
+        self._probe_at = time.monotonic() + (self._backoff.next() if self._carrier.connected else _AFTER_HANG_UP_S)
         self._due.set()
 
     def _probe(self) -> None:
         """Try the first event of each held stream again."""
-        if self._control.connected and time.monotonic() >= self._probe_at and not (self._probing or self._releasing):
+        if self._carrier.connected and time.monotonic() >= self._probe_at and not (self._probing or self._releasing):
             self._probing = set(self._policy.held.values())
             for event in [*self._probing]:
                 self._publish(event, partial(self._probed, event))

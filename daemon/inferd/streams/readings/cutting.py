@@ -25,6 +25,7 @@ class Cut(Struct, gc=False):
     start: int  # as `Window` has it
     arrived: float = 0.0
     is_past: bool = False
+    is_late: bool = False  # it waited at the broker, and its time is not known
 
 
 class Buffer(Struct, array_like=True):

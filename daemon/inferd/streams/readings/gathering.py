@@ -58,7 +58,7 @@ class Gatherer:
         for held in state.order.release(arrived_by) if state.order else ():
             yield from self._joined(state, held, usual, refuse)
         if state.join and state.join.fresh and state.join.fresh_at <= arrived_by:
-            yield from self._row_of(state, state.join, False, refuse)
+            yield from self._row_of(state, state.join, state.join.waited, refuse)
 
     def _joined(self, state: Gathered, held: Held, usual: Rhythm, refuse: Refuse) -> Iterator[Cut]:
         reading, places, width = held.reading, held.places, len(self.layout.names)
@@ -91,6 +91,7 @@ class Gatherer:
             if given:
                 join.fresh_at = join.fresh_at if join.fresh else held.arrived
                 join.time = reading.time if reading.time is not None or not join.fresh else join.time
+                join.waited = held.waited or (join.waited and bool(join.fresh))
                 join.fresh |= given
                 if not self.layout.spans_topics or len(join.fresh) == len(self._own_sources):
                     yield from self._row_of(state, join, held.waited, refuse)
@@ -129,6 +130,7 @@ class Gatherer:
             cuts = buffer.add_timed(rows, reading.time, self.windowing, self.every_s)
         for cut in cuts:
             cut.arrived, cut.is_past = arrived, buffer is state.past
+            cut.is_late = waited and (reading.time is None or reading.time > arrived + 1)
             yield cut
 
     def _with_constants(self, values: dict[int, float | str | None]) -> Row:

@@ -16,6 +16,7 @@ class Join(Struct, array_like=True):
     fresh: set[int] = set()  # the places that have changed since the last row was made
     fresh_at: float = 0.0  # when the first of those came
     time: float | None = None  # the device's, of the last of those
+    waited: bool = False  # one of those did, at the broker
 
     def update(self, places: Sequence[int], row: Row, width: int, at: float, waited: bool, usual: Rhythm) -> None:
         """`usual` is the sender's own rhythm."""

@@ -6,7 +6,7 @@ kill those messages are either read again from where their senders stood, or not
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import msgspec
@@ -15,9 +15,10 @@ from inferd.core.jobs import Form, Inference
 from inferd.core.signals import FLOAT, Encoding, Window
 from inferd.core.stream_view import Counters
 from inferd.errors import Status
+from inferd.manifest.actions import listed
 from inferd.streams.analysis import Analysis
 from inferd.streams.checkpoints import Changes
-from inferd.streams.events import Event, Origin
+from inferd.streams.events import Event, Origin, around
 from inferd.streams.feeds.feed import Sample
 from inferd.streams.plan import Plan
 from inferd.streams.readings import alarms
@@ -27,11 +28,14 @@ from inferd.streams.readings.intake import Delivery, Intake
 from inferd.streams.readings.layout import Layout
 from inferd.streams.readings.senders import Senders
 from inferd.streams.readings.sensor import Sensor
+from inferd.streams.rules.situation import Situation, Subject, values_in
 from inferd.streams.services import Services
+from inferd.streams.subscribers.owed import announce
 from inferd.streams.tracking.track import Change
 
 UNTOLD, EVALUATED = "untold", "evaluated"  # kinds of checkpoint
 _MOST_BATCH_BYTES = 2 << 20
+_TICK_S = 0.001
 _SENDERS_FAULTS = (Status.BAD_REQUEST, Status.TOO_LARGE)
 Values = list[float | str]
 _encode = msgspec.msgpack.Encoder().encode
@@ -56,6 +60,8 @@ class ReadingPipeline:
         self._stream, self._plan, self._services, self._counters = origin.stream, plan, services, counters
         self._events: list[tuple[Sensor, Event]] = []
         self._ending: dict[Sensor, None] = {}  # those with an alarm that may be over by now
+        self._reviews: dict[Sensor, float] = {}  # when a subscriber wants one, on the node's clock
+        self._reviews_due_at = math.inf
         self._last_results: dict[Sensor, dict[str, Any]] = {}
         self._answered = 0
 
@@ -72,7 +78,7 @@ class ReadingPipeline:
     def due_at(self) -> float:
         """When `step` has something to do, even if no message comes."""
         ends = (alarm.due_at for sensor in self._ending for alarm in sensor.record.alarms.values())
-        return min(self.intake.due_at, min(ends, default=math.inf))
+        return min(self.intake.due_at, self._reviews_due_at, min(ends, default=math.inf))
 
     def restore(self, before: Mapping[str | None, Sensor], now: float) -> None:
         restored = self.senders.restore(before)
@@ -80,9 +86,11 @@ class ReadingPipeline:
         self._ending |= dict.fromkeys(sensor for sensor in restored if sensor.record.alarms)
         for sensor in restored:
             self.review(sensor, now, has_news=True)
+            self._await_review(sensor, sensor.ahead_s)
         if data := self._services.checkpoints.of(self._stream, UNTOLD).get(""):
             for event in msgspec.json.decode(data, type=list[Event]):
-                self._services.reporter.send_event(event)
+                rule = self._plan.spec.rules.get(event.rule or "")
+                announce(self._services, event, listed(rule.send) if rule else ())
             self._services.checkpoints.change({(self._stream, UNTOLD, ""): None}, urgent=True)
 
     async def step(self, deliveries: Sequence[Delivery], now: float, changes: Changes) -> None:
@@ -98,9 +106,15 @@ class ReadingPipeline:
                 self._take_in(sensor, cut, payload, inference)
         for sensor in [*self._ending]:
             for change, at in alarms.expire(sensor.record.alarms, now):
-                self._note(sensor, [change], at)
+                self._note(sensor, [change], at, _situation(sensor, sensor.latest_values, False))
             if all(alarm.ended_at is None for alarm in sensor.record.alarms.values()):
                 del self._ending[sensor]
+        if self._reviews_due_at <= now < math.inf:
+            reviews, self._reviews, self._reviews_due_at = self._reviews, {}, math.inf
+            for sensor, due_at in reviews.items():
+                if due_at <= now:
+                    self._further(sensor, [], None, now - sensor.ahead_s + _TICK_S)
+                self._await_review(sensor, sensor.ahead_s)
         self._commit(changes, now)
 
     def end_alarms(self, now: float, changes: Changes) -> None:
@@ -144,24 +158,46 @@ class ReadingPipeline:
         analysis = Analysis(sample, 1, outcome, found, plan.filters.sift(found), [], [inference])
         if is_sure:
             analysis.sightings = plan.filters.sightings(found, analysis.found)
+        changes = []
         if analysis.sightings or record.alarms:
             may_end = found.get("anomalous", False) is not None and (scores is None or scores.is_whole)
             sightings = [sighting for sighting, _ in analysis.sightings]
-            numbers = self._services.track_numbers
-            self._note(sensor, alarms.see(record.alarms, sightings, cut, may_end, plan.rules, numbers), cut.time)
+            changes = alarms.see(record.alarms, sightings, cut, may_end, plan.rules, self._services.track_numbers)
             if any(alarm.ended_at is not None for alarm in record.alarms.values()):
                 self._ending[sensor] = None
+        if plan.conditions and not cut.is_past:
+            sensor.latest_values = values_in(found) if is_sure else {}
+            self._note(sensor, changes, cut.time, _situation(sensor, sensor.latest_values, cut.is_late))
+            self._await_review(sensor, cut.arrived - cut.time)
+        elif changes:
+            self._note(sensor, changes, cut.time)
         result = self._services.reporter.result(sensor.origin, plan.spec.model, outcome, found, cut.time)
+        if cut.is_late:
+            result["late"] = True
         self.senders.latest.replace(sample, result)
         for subscriber in sensor.subscribers.values():
             subscriber.on_result(result, analysis)
         self._last_results[sensor] = result
 
-    def _note(self, sensor: Sensor, changes: Iterable[Change], at: float) -> None:
-        for change in changes:
-            self._events.append(
-                (sensor, self._services.reporter.event(sensor.origin, change, at, sensor.record.model_sha))
-            )
+    def _note(self, sensor: Sensor, changes: Iterable[Change], at: float, situation: Situation | None = None) -> None:
+        reporter = self._services.reporter
+        events = [reporter.event(sensor.origin, change, at, sensor.record.model_sha) for change in changes]
+        if situation is None:
+            self._events += ((sensor, reporter.numbered(event)) for event in events)
+        else:
+            self._further(sensor, events, lambda: situation, at)
+
+    def _further(
+        self, sensor: Sensor, events: list[Event], situation: Callable[[], Situation] | None, at: float
+    ) -> None:
+        further = [event for subscriber in sensor.subscribers.values() for event in subscriber.review(situation, at)]
+        numbered = self._services.reporter.numbered
+        self._events += ((sensor, numbered(event, sensor.record.model_sha)) for event in around(events, further))
+
+    def _await_review(self, sensor: Sensor, ahead_s: float) -> None:
+        sensor.ahead_s = ahead_s
+        if (due_at := min(subscriber.due_at for subscriber in sensor.subscribers.values()) + ahead_s) < math.inf:
+            self._reviews[sensor], self._reviews_due_at = due_at, min(self._reviews_due_at, due_at)
 
     def _commit(self, changes: Changes, now: float) -> None:
         store, counters, key = self._services.checkpoints, self._counters, (self._stream, UNTOLD, "")
@@ -186,3 +222,8 @@ class ReadingPipeline:
             store.change({key: None})
         for sensor, is_new in (touched | dict.fromkeys(eventful, True)).items():
             self.review(sensor, now, bool(is_new) or sensor.scores is not None)
+
+
+def _situation(sensor: Sensor, values: Mapping[tuple[str | None, str], float], is_late: bool) -> Situation:
+    standing = (alarm for alarm in sensor.record.alarms.values() if not alarm.is_past)
+    return Situation([Subject(it.track, it.label, it.score, answer=it.label) for it in standing], values, True, is_late)

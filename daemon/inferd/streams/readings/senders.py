@@ -105,16 +105,21 @@ class Senders:
         for sensor in sensors:
             if self.by_name.get(name := sensor.origin.sender) is sensor:
                 changes[stream, SENDER, name or ""] = sensor.stored()
+                for subscriber in sensor.subscribers.values() if self._plan.spec.rules else ():
+                    subscriber.store(changes)
 
     def tell(self, sensor: Sensor, condition: tuple[str, str | None], has_news: bool = False) -> None:
         """Publish its `state`, if that has changed."""
         if (has_news or condition != sensor.condition) and self.by_name.get(sensor.origin.sender) is sensor:
             sensor.condition = condition
-            if condition[0] in ("stalled", "failed") and not sensor.record.alarms:
+            state = sensor.state(self._plan.counted)
+            if condition[0] in ("stalled", "failed") and not (
+                sensor.record.alarms or any(state.get("rules", {}).values())
+            ):
                 self.idle[sensor] = None
             else:
                 self.idle.pop(sensor, None)
-            self._services.reporter.state(sensor.origin, sensor.state(self._plan.counted))
+            self._services.reporter.state(sensor.origin, state)
 
     def _open(self, name: str | None, record: SensorRecord, before: Sensor | None) -> Sensor:
         plan, origin = self._plan, self._origin
@@ -123,6 +128,8 @@ class Senders:
             origin = Origin(origin.stream, origin.source if is_named else f"mqtt:{self._own.of_sender(name)}", name)
         subscription = Subscription(plan, origin, self._services, self.latest)
         sensor = Sensor(origin, record, subscribe_all(subscription, before.subscribers if before else {}))
+        if before is not None:
+            sensor.ahead_s, sensor.latest_values = before.ahead_s, before.latest_values
         sensor.scores = Scores(plan.scoring, self._services.baselines, origin) if plan.scoring else None
         if before is not None:
             sensor.frames, sensor.latest, sensor.wanting = before.frames, before.latest, before.wanting

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -20,6 +21,7 @@ from inferd.streams.scores import Scores
 from inferd.streams.subscribers.base import Subscriber
 
 _MOST_STORED_BYTES = 64 << 10  # of a window that is partly filled. It is written after every message
+_NONE: Mapping[tuple[str | None, str], float] = {}
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -38,7 +40,7 @@ class SensorRecord(Struct, array_like=True):
 class Sensor:
     __slots__ = (
         *("bad_readings", "complaint", "condition", "dialects", "frames", "latest", "origin", "pin", "record"),
-        *("scores", "subscribers", "wanting"),
+        *("ahead_s", "latest_values", "scores", "subscribers", "wanting"),
     )
 
     def __init__(self, origin: Origin, record: SensorRecord, subscribers: dict[str, Subscriber]) -> None:
@@ -48,6 +50,8 @@ class Sensor:
         self.pin: Pin | None = None
         self.frames = self.bad_readings = 0
         self.latest: bytes | None = None  # its last result, as JSON
+        self.latest_values: Mapping[tuple[str | None, str], float] = _NONE  # for its rules
+        self.ahead_s = 0.0  # the node's clock, of its own
         self.complaint: tuple[str, float] | None = None  # the first of a run of them, and when the last came
         self.wanting: tuple[str, str] | None = None  # its health and problem, while its fields make no whole row
         self.condition: tuple[str, str | None] = "starting", None  # as it was last told

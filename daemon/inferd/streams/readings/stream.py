@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from inferd.manifest.streams import SourceSpec, StreamSpec
 from inferd.mqtt.connection import Connection, Message
 from inferd.streams.base import BaseStream, refused_subscription
 from inferd.streams.checkpoints import Changes
-from inferd.streams.events import Origin
+from inferd.streams.events import Event, Origin
 from inferd.streams.feeds.senders import QUIET_S
 from inferd.streams.feeds.sources import Sources
 from inferd.streams.plan import Plan
@@ -25,6 +25,8 @@ from inferd.streams.readings.pipeline import ReadingPipeline
 from inferd.streams.readings.queue import ReadingQueue
 from inferd.streams.readings.sensor import Sensor
 from inferd.streams.services import Services
+from inferd.streams.subscribers.owed import announce
+from inferd.streams.subscribers.rules import orphans
 from inferd.util.futures import background, is_set_within
 
 log = logging.getLogger(__name__)
@@ -58,7 +60,7 @@ class ReadingStream(BaseStream):
         if before is not None:
             before.close("off" if plan.off else "ended")
         if plan.off or not _goes_on(name, scene, services):
-            abandon(name, services)
+            abandon(name, self._services)
             sensors = {}
         if not plan.off and (scene.task or not self._store.of(name, SCENE)):
             self._store.change({(name, SCENE, ""): msgspec.msgpack.encode(scene)})
@@ -102,6 +104,10 @@ class ReadingStream(BaseStream):
     def latest(self, sender: str | None = None) -> Mapping[str, Any] | None:
         sensor = self._senders.get(sender)
         return msgspec.json.decode(sensor.latest, type=dict[str, Any]) if sensor and sensor.latest else None
+
+    def standing(self) -> Iterable[Event]:
+        subscribers = (one for sensor in self._senders.values() for one in sensor.subscribers.values())
+        return [event for subscriber in subscribers for event in subscriber.standing(time.time())]
 
     def tell_state(self) -> None:
         self._queue.restore()
@@ -222,6 +228,8 @@ def _goes_on(name: str, scene: _Scene, services: Services) -> bool:
 def abandon(name: str, services: Services) -> None:
     """End the stored alarms of a stream that has gone or now watches something else, and forget its senders."""
     store = services.checkpoints
+    for event, sinks in orphans(services, {}, [name]):
+        announce(services, event, sinks)
     if data := store.of(name, SCENE).get(""):
         scene = msgspec.msgpack.decode(data, type=_Scene)
         spec = StreamSpec(source=scene.source, model="")

@@ -5,10 +5,13 @@ hear in this order, so whatever is published has first been counted and kept.
 """
 
 SUBSCRIBERS = {
+    "rules": "inferd.streams.subscribers.rules",
     "totals": "inferd.streams.subscribers.totals",
     "evidence": "inferd.streams.subscribers.evidence",
+    "clips": "inferd.streams.subscribers.clips",
     "history": "inferd.streams.subscribers.history",
     "publishing": "inferd.streams.subscribers.publishing",
+    "sending": "inferd.streams.subscribers.sending",
     "presence": "inferd.streams.subscribers.presence",
     "snapshot": "inferd.streams.subscribers.snapshot",
     "collect": "inferd.streams.subscribers.collect",

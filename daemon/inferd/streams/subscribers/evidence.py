@@ -24,10 +24,12 @@ class TrackEvidence(Subscriber):
         self._offer([sighting for sighting, _ in analysis.sightings])
 
     def on_event(self, event: Event) -> None:
+        if event.track is None:
+            return
         if (event.begins_track or event.answers_place) and self._best.get(
             event.track
         ) is None:  # it entered between frames
-            self._offer([Sighting(event.label, event.score, event.box, track=event.track)])
+            self._offer([Sighting(event.label or "", event.score, event.box, track=event.track)])
         if (best := self._best.get(event.track)) is None:
             return
         event.evidence = self._id(event.track)

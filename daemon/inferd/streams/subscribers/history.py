@@ -18,7 +18,7 @@ class History(Subscriber):
 
 def record(services: Services, event: Event) -> None:
     services.recent.setdefault(event.stream, deque(maxlen=_RECENT)).append(event)
-    if event.evidence and (evidence := services.evidence()):
+    if (event.evidence or services.keeps_history) and (evidence := services.evidence()):
         evidence.keep_event(event.stream, msgspec.json.encode(event))
 
 

@@ -32,12 +32,14 @@ def left_behind(services: Services) -> Iterator[Event]:
             for name, data in store.of(stream, _IN_VIEW).items()
             if not name.startswith(reporter.boot)
         }
-        services.track_numbers.pass_over(event.track for event in stored.values())
+        services.track_numbers.pass_over(event.track or 0 for event in stored.values())
         for name, began in sorted(stored.items(), key=lambda pair: -pair[1].seq):
             last = max(event.time for event in stored.values() if event.track == began.track)
             dwell = datetime.fromisoformat(last) - datetime.fromisoformat(began.time)
             ending = replace(began, event="leave", seen_until=last, dwell_ms=round(dwell.total_seconds() * 1000))
-            yield reporter.restamped(replace(ending, reason="restarted"), services.clock())
+            yield reporter.numbered(
+                replace(ending, reason="restarted", time=reporter.time(services.clock()), clip=UNSET)
+            )
             store.change({(stream, _IN_VIEW, name): None}, urgent=True)
 
 

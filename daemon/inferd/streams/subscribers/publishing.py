@@ -9,7 +9,8 @@ from inferd.streams.subscribers.base import Subscriber, Subscription
 
 class Publishing(Subscriber):
     def on_result(self, result: dict[str, Any], analysis: Analysis) -> None:
-        self._services.reporter.send_result(self._origin.stream, result)
+        if self._plan.spec.results:
+            self._services.reporter.send_result(self._origin.stream, result)
 
     def on_event(self, event: Event) -> None:
         self._services.reporter.send_event(event)

@@ -10,7 +10,7 @@ from inferd.streams.subscribers.base import Subscriber, Subscription
 
 class Totals(Subscriber):
     def on_event(self, event: Event) -> None:
-        if event.line and event.direction:
+        if event.line and event.label and event.direction:
             self._services.totals.count(self._origin, event.line, event.label, event.direction)
 
     def state(self) -> dict[str, Any]:

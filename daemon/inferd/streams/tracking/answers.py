@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from inferd.protocol.replies import UNKNOWN, Answer
+from inferd.streams.rules.situation import Subject
 from inferd.streams.tracking.geometry import Point
 from inferd.streams.tracking.places import TrackRules
 from inferd.streams.tracking.track import Change, Expected, Reason, Sighting
@@ -71,6 +72,14 @@ class Answers:
     def counts(self, zone: str | None = None) -> Counter[str]:
         held = self._places[None].held if self._enters else None
         return Counter([held.sightings[-1].label] if held else [])
+
+    def subjects(self) -> list[Subject]:
+        return [
+            Subject(run.number, last.label, last.score, (zone,) if zone else (), None, run.answer)
+            for zone, place in self._places.items()
+            if (run := place.held)
+            for last in run.sightings[-1:]
+        ]
 
     def trails(self) -> dict[int, list[Point]]:
         return {}

@@ -14,6 +14,7 @@ from inferd._tracking import blend
 from inferd.core.appearance import Appearance
 from inferd.core.jobs import Box
 from inferd.protocol.replies import Answer
+from inferd.streams.rules.situation import Subject
 from inferd.streams.tracking.covers import Cover
 from inferd.streams.tracking.geometry import Point, centre, foot, shifted
 from inferd.streams.tracking.speed import Speedometer
@@ -156,6 +157,14 @@ class Track:
     @property
     def sure(self) -> bool:
         return bool(self.number) and not self.misses and self.sighting.strong
+
+    def as_subject(self) -> Subject:
+        seen, zones = self.sighting, tuple(zone for zone, stay in self.stays.items() if stay.entered)
+        subject = Subject(self.number, self.label, seen.score, zones, seen.box, None if seen.box else self.label)
+        if self.tally and self.tally.settled:
+            subject.answer, subject.confirmed = self.tally.settled.answer, self.tally.confirmed and not self.tally.rival
+        subject.speed_kmh = self.speed.kmh if self.speed else None
+        return subject
 
     def follow(self, sighting: Sighting, now: float, alone: bool, view: Box) -> None:
         """`alone` if no other box overlaps this one, so that its colours are the object's own."""

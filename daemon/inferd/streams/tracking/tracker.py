@@ -19,8 +19,9 @@ from inferd._tracking import overlaps
 from inferd.core.appearance import Appearance
 from inferd.core.jobs import Box
 from inferd.protocol.replies import moved
+from inferd.streams.rules.situation import Subject
 from inferd.streams.tracking import places
-from inferd.streams.tracking.covers import PATIENCE, cover_in, rimmed
+from inferd.streams.tracking.covers import PATIENCE, PLACES, cover_in, with_rim
 from inferd.streams.tracking.geometry import EDGE, WHOLE, Point, clearance, clipped
 from inferd.streams.tracking.leaps import JOLT, Fleeting, lone_leaps, view_jump
 from inferd.streams.tracking.matching import match
@@ -70,6 +71,9 @@ class Tracker:
             return Counter(track.label for track in self._tracks if track.number)
         return Counter(track.label for track in self._tracks if zone in track.stays and track.stays[zone].entered)
 
+    def subjects(self) -> list[Subject]:
+        return [track.as_subject() for track in self._tracks if track.number]
+
     def trails(self) -> dict[int, list[Point]]:
         return {track.number: [*track.trail] for track in self._tracks if track.number and track.trail}
 
@@ -116,7 +120,7 @@ class Tracker:
         boxes = [one.box for one in sightings if one.box and not one.faint] if still else []
         seen = {place for place, _, iou, _ in overlaps([box for _, box in still], boxes) if iou >= _NESTED}
         self._vacated = [track for place, (track, _) in enumerate(still) if place not in seen]
-        return [rimmed(box, self._rules.view) for place, (_, box) in enumerate(still) if place not in seen]
+        return [one for at, (_, box) in enumerate(still) if at not in seen for one in with_rim(box, self._rules.view)]
 
     def see(
         self, sightings: Sequence[Sighting], now: float, motion_share: float = 0.0, vacated: Sequence[Appearance] = ()
@@ -126,8 +130,8 @@ class Tracker:
         elapsed_s, stall_s = self._pace.step(now)
         self._advance(now)
         matches = self._match(sightings, now, stall_s, motion_share > JOLT)
-        for track, look in zip(self._vacated, vacated, strict=False):
-            track.cover = cover_in(look, track.cover, motion_share)
+        for track, at in zip(self._vacated, range(0, len(vacated), PLACES), strict=False):
+            track.cover = cover_in(vacated[at : at + PLACES], track.cover, motion_share)
         crowded = _crowded(sightings)
         for row, track in enumerate(tracks):
             if (column := matches.get(row)) is None:

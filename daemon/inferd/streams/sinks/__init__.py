@@ -1,0 +1,1 @@
+"""Events and results on their way to the user's own topics and webhooks."""
