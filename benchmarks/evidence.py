@@ -1,10 +1,11 @@
-"""What `evidence` costs: python -m benchmarks.evidence [cpu] [churn]
+"""What `evidence` and `clips` cost: python -m benchmarks.evidence [cpu] [clips] [churn]
 
 Everything is real and on this machine. Exits 1 if a target is missed.
 """
 
 import contextlib
 import io
+import itertools
 import sys
 import tempfile
 import time
@@ -27,9 +28,12 @@ from tests.support.home_assistant import film
 CLIP_S, LIMIT_MB = 135, 4
 
 
+def _family(node):
+    return (daemon := psutil.Process(node.process.pid)), *daemon.children(recursive=True)
+
+
 def cpu_s(node):
-    daemon = psutil.Process(node.process.pid)
-    return sum(sum(process.cpu_times()[:4]) for process in (daemon, *daemon.children(recursive=True)))
+    return sum(sum(process.cpu_times()[:4]) for process in _family(node))
 
 
 def cpu(folder):
@@ -46,6 +50,32 @@ def cpu(folder):
         pictures = sum(len(heard) for topic, heard in [*nodes[1].bus.messages.items()] if "/evidence/" in topic)
     print(f"CPU: {off:.1f} s without evidence, {on:.1f} s with it ({on / off - 1:+.1%}), for {pictures} pictures")
     return on < 1.1 * off and pictures > 0
+
+
+def clips(folder):
+    """Four nodes watch the same camera: with and without clips, and each of those with `idle: keyframes`."""
+    models = {"objects": {"file": DATA / SSD}}
+    with RtspServer(folder) as server, contextlib.ExitStack() as stack:
+        nodes = []
+        for idle, has_clips in itertools.product(("all", "keyframes"), (False, True)):
+            bus = stack.enter_context(Bus(broker := stack.enter_context(Broker(folder))))
+            door = {"source": "front", "model": "objects", "classes": ["person"], "clips": has_clips}
+            sections = {"sources": {"front": {"url": server.url("people"), "idle": idle}}, "streams": {"door": door}}
+            sections |= {"accelerators": {"cpu": {"workers": 1}}, "node": {"metrics_interval_s": 60}}
+            nodes.append(stack.enter_context(Daemon(folder, broker, bus, models, **sections)))
+        server.play("people", DATA / PEOPLE_CLIP)
+        for node in nodes:
+            Topics(node, "door").wait_results(1)
+        before, memory = [*map(cpu_s, nodes)], []
+        for _ in range(3):
+            time.sleep(CLIP_S / 3)
+            memory.append(sum(each.memory_info().rss for each in _family(nodes[1])) / 2**20)
+        spent = [cpu_s(node) - began for node, began in zip(nodes, before, strict=True)]
+        made = [len([*(node.state_dir / "clips").iterdir()]) for node in nodes[1::2]]
+    for idle, off, on, count in zip(("all", "keyframes"), spent[::2], spent[1::2], made, strict=True):
+        print(f"idle: {idle}: {off:.1f} s of CPU without clips, {on:.1f} s with {count} ({on / off - 1:+.1%})")
+    print(f"memory after each third: {', '.join(f'{each:.1f}' for each in memory)} MB")
+    return all(made) and spent[1] < 1.05 * spent[0] and spent[3] < 1.05 * spent[2] and memory[2] < 1.05 * memory[0]
 
 
 def grainy(subject):
@@ -81,7 +111,7 @@ def churn(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cpu, churn)}
+    parts = {part.__name__: part for part in (cpu, clips, churn)}
     with tempfile.TemporaryDirectory() as scratch:
         missed = [name for name in sys.argv[1:] or parts if not parts[name](Path(scratch))]
     sys.exit(f"missed: {', '.join(missed)}" if missed else 0)

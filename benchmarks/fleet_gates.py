@@ -28,9 +28,9 @@ MODEL, PICTURES = DATA / "models/classify/mobilenet_v2_1.0_224_quant.tflite", DA
 CLASSES, ALLOWED = 1001, 1.2
 
 
-def variants(folder):
+def variants(folder, seed=1):
     """One with the weights of 30% of its classes shuffled, and one with every class weight moved by up to a step."""
-    data, rng = MODEL.read_bytes(), np.random.default_rng(1)
+    data, rng = MODEL.read_bytes(), np.random.default_rng(seed)
     interpreter = Interpreter(model_content=data)
     last = next(each for each in interpreter.get_tensor_details() if [*each["shape"]] == [CLASSES, 1, 1, 1280])
     weights = interpreter.get_tensor(last["index"]).reshape(CLASSES, -1)
@@ -65,7 +65,7 @@ def traffic(daemon):
 
 
 def deploy(desk, path, **gate):
-    with desk.start_deploy({"m": {"file": path, **gate}}, "--canary", "a", "--json") as process:
+    with desk.start_deploy({"m": {"file": path, **gate}}, "--canary", "a", "--accept", "--json") as process:
         result, said = process.communicate()
     nodes = json.loads(result)["nodes"] if result else []
     lines = [line for line in said.splitlines() if "top1" in line] + [str(n["error"] or n["shadow"]) for n in nodes]
@@ -119,7 +119,7 @@ def main():
         desk.deploy({"m": {"file": MODEL}})
         passed = options.only == "latency" or gates(desk, daemon, damaged, equal)
         if options.only != "gates":
-            desk.deploy({"m": {"file": MODEL}})
+            desk.deploy({"m": {"file": MODEL}}, "--accept")
             passed &= latency(desk, daemon, equal, options.spell_s)
     sys.exit(not passed)
 

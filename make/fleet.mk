@@ -1,4 +1,4 @@
-.PHONY: fleet-kills bench-fleet bench-fleet-gates
+.PHONY: fleet-kills bench-fleet bench-fleet-gates bench-default-trial
 
 TEST_PACKAGES += openssl
 
@@ -10,3 +10,6 @@ bench-fleet: test-packages $(VENV)/.dev ## Roll a 4 MB model out to 100 and to 1
 
 bench-fleet-gates: test-packages $(VENV)/.dev ## Try a damaged model on each gate, and time requests in a shadow trial
 	$(BIN)/python -m benchmarks.fleet_gates
+
+bench-default-trial: test-packages $(VENV)/.dev ## Deploy bad and harmless releases with no gate keys, and weigh the held inputs
+	$(BIN)/python -m benchmarks.default_trial

@@ -1,3 +1,8 @@
+import http.server
+import ssl
+import subprocess
+import threading
+
 import pytest
 
 from tests.fleet.desk import Desk, status, with_logins
@@ -54,3 +59,44 @@ def nodes(serve, desk, add):
 def unchecked(monkeypatch):
     """Lets a bad model past the operator, as when it goes wrong only on the nodes' runtime or accelerator."""
     monkeypatch.setattr("inferd.cli.fleet.check_manifest", lambda *_, **__: None)
+
+
+class _Files(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        server = self.server
+        data = server.files.get(self.path)
+        if data is None:
+            return self.send_error(404)
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        server.starts.append(start)
+        start *= server.ranges
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", str(len(data) - start))
+        self.end_headers()
+        return self.wfile.write(data[start : server.cut])
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def file_server(tmp_path, monkeypatch):
+    """An HTTPS server that this process and its children trust."""
+    new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=site -keyout site.key -out site.pem"
+    subprocess.run(
+        ["openssl", *new.split(), "-addext", "subjectAltName=IP:127.0.0.1"],
+        cwd=tmp_path,
+        check=True,
+        capture_output=True,
+    )
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "site.pem"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "site.pem", tmp_path / "site.key")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Files) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        server.files, server.starts, server.cut, server.ranges = {}, [], None, True
+        server.url, server.handle_error = f"https://127.0.0.1:{server.server_port}/models/", lambda *_: None
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()

@@ -42,7 +42,9 @@ def test_three_nodes_under_load_change_models_and_each_reply_names_its_release(n
 
     daemons[2].stop()
     fleet = desk.run("fleet", "status", "--json").json
-    assert fleet["targets"] == [{"target": GROUP, "release": 3, "stage": "complete", "admitted": None, "earlier": [1]}]
+    assert fleet["targets"] == [
+        {"target": GROUP, "release": 3, "stage": "complete", "admitted": None, "earlier": [1, 2]}
+    ]
     assert [(node["node"], node["status"], node["running"]) for node in fleet["nodes"]] == [
         ("a", "online", 3),
         ("b", "online", 3),
@@ -63,7 +65,7 @@ def test_an_interrupted_deploy_admits_nobody_else_and_resumes(nodes, desk, add):
         assert "The same command resumes" in deploy.communicate()[1] and deploy.returncode == 130
     worker.resume()
     status(a, state="active", running=1)
-    assert desk.current().admitted == ("a",) and history(b) == [("active", 0)]
+    assert desk.current().admitted_nodes == ("a",) and history(b) == [("active", 0)]
     assert "Resuming" in desk.deploy(add(1), "--waves", "1,100%").stderr
     assert [(reply["release"], answer(reply)) for reply in (a.ask("m", X), b.ask("m", X))] == [(1, 1)] * 2
     assert history(a).count(("checking", 1)) == 1
@@ -101,7 +103,7 @@ def test_rollback_needs_only_the_key_and_pruning_spares_what_is_needed(nodes, de
     assert "add5.tflite" in desk.rollback().stderr and answer(a.ask("m", X)) == 4
     desk.rollback()
     assert (a.ask("m", X)["release"], answer(a.ask("m", X))) == (7, 3)
-    assert desk.files() == {hashes[1], hashes[3]}
+    assert desk.files() == {hashes[n] for n in (1, 3, 4, 5)}  # so that `--to` can undo it
     assert "no good release before 7" in desk.rollback(exit_code=1).stderr
 
 
@@ -142,8 +144,9 @@ def test_named_nodes_are_found_where_wildcards_get_nothing_retained(nodes, desk,
     result = desk.deploy(add(2), "--nodes", names, "--waves", "1,100%")
     assert answer(a.ask("m", X)) == 2 and "no such node" in result.stdout
     # Another group may need the file that this drops, and there is no way to see.
-    assert "old files stay" in desk.rollback("--nodes", names).stderr and sha256(add(2)) in desk.files()
-    assert desk.run("fleet", "status", "--nodes", names, "--json").json["targets"][0]["release"] == 3
+    desk.deploy(add(3), "--nodes", names)
+    assert "old files stay" in desk.deploy(add(4), "--nodes", names).stderr and sha256(add(1)) in desk.files()
+    assert desk.run("fleet", "status", "--nodes", names, "--json").json["targets"][0]["release"] == 4
 
 
 def test_a_release_brings_streams_that_use_the_nodes_own_sources(nodes, desk, add, tmp_path):

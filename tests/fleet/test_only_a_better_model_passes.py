@@ -62,11 +62,11 @@ def test_a_shadow_trial_stops_a_model_that_disagrees_and_is_never_heard(nodes, d
     a.stop()
     with Traffic(b, "m", RED, clients=1, pause_s=0.02):
         assert "100.0% of 20 agree" in desk.deploy(classifier(32, shadow=shadow | {"max_slowdown": 1e3})).stdout
-    # With no traffic it goes on, after longer than --timeout-s. A rollback does not wait at all.
-    said = desk.deploy(classifier(24, shadow={"wait_s": 1})).stdout
-    assert "too little traffic: only 0 of 200" in said
+    said = desk.deploy(classifier(24, shadow=shadow | {"wait_s": 1, "max_slowdown": 1e3}), exit_code=1).output
+    assert "only 0 of 20" in said and "--accept" in said and status(b)["running"] == 2
+    assert "too little traffic" in desk.deploy(classifier(24, shadow=shadow | {"wait_s": 1}), "--accept").stdout
     desk.rollback()
-    assert status(b)["running"] == 4 and ("shadow", 4) not in history(b)
+    assert status(b)["running"] == 5 and ("shadow", 5) not in history(b)
 
 
 def test_a_shadow_trial_stops_a_model_that_is_too_slow(nodes, desk, tmp_path):
@@ -86,7 +86,7 @@ def test_a_cameras_frames_are_samples_only_while_something_is_in_them(nodes, des
         streams = {"door": {"source": "front", "model": "m", "motion": False, "fps": 20}}
         (a,) = nodes("a", models=detector(64, tflite.COLOURS), streams=streams, sources={"front": {"url": camera.url}})
         a.info(lambda info: info["streams"]["door"]["health"] == "ok")
-        assert "only 0 of 5" in desk.deploy(detector(48, tflite.COLOURS, wait_s=0.5)).stdout
+        assert "only 0 of 5" in desk.deploy(detector(48, tflite.COLOURS, wait_s=0.5), "--accept").stdout
         camera.scene = tflite.picture("grey", boxes=[("red", (0.25, 0.25, 0.75, 0.75))])
         assert "red became blue" in desk.deploy(detector(32, SWAPPED), exit_code=1).stdout
         assert "100.0% of 5 agree" in desk.deploy(detector(56, tflite.COLOURS)).stdout

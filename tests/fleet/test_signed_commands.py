@@ -1,13 +1,18 @@
 """`fleet ask` and `fleet pull`, and the commands that a node must not obey."""
 
+import base64
 import io
 import json
 import secrets
+import signal
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from PIL import Image
 
+from inferd.core.evidence_view import CollectedSample
+from inferd.evidence.dataset import write_sample
 from inferd.fleet.commands import COMMAND, NodeCommand
 from inferd.fleet.release import RELEASE
 from tests.fleet import models
@@ -50,6 +55,7 @@ def test_forged_replayed_and_misaddressed_commands_are_refused(nodes, desk, brok
 
     def signed(key=desk.key, purpose=COMMAND, **fields):
         fields = {"node": "a", "nonce": nonce, "id": secrets.token_hex(16), "what": "restart"} | fields
+        fields.setdefault("answer_key", X25519PrivateKey.generate().public_key().public_bytes_raw())
         return purpose.sign(NodeCommand(**fields), key)
 
     with Bus(broker, [f"{a.root}/command", f"{a.root}/command/result/#"]) as bus:
@@ -72,6 +78,7 @@ def test_forged_replayed_and_misaddressed_commands_are_refused(nodes, desk, brok
             ("unsigned", json.dumps({"order": json.loads(signed())["order"]})),
             ("another node", signed(node="b")),
             ("stale", signed(nonce="0" * 32)),
+            ("no key to seal", signed(what="logs", answer_key=None)),
             ("cannot read it", signed(what="shell")),
         ]:
             assert says in said(payload)
@@ -82,6 +89,31 @@ def test_forged_replayed_and_misaddressed_commands_are_refused(nodes, desk, brok
         status(a, lambda report: report["nonce"] != nonce)
         a.wait_online()
         assert "a replay" in said(restart) and answer(a.ask("m", X)) == 0
+
+
+def test_an_answer_crosses_the_broker_sealed_and_a_forged_one_is_passed_over(nodes, desk, broker):
+    (a,) = nodes("a")
+    with Bus(broker, [f"{a.root}/command", f"{a.root}/command/result/#"]) as bus:
+
+        def forge(client, _, message):
+            topic = f"{a.root}/command/result/{json.loads(message.payload)['order']['id']}"
+            for key in (b"", secrets.token_bytes(32)):
+                parts = {"key": key, "data": b"all is well"}
+                client.publish(
+                    topic, json.dumps({"status": "ok"} | parts, default=lambda b: base64.b64encode(b).decode())
+                )
+            a.process.send_signal(signal.SIGCONT)
+
+        bus.client.message_callback_add(f"{a.root}/command", forge)
+        a.process.send_signal(signal.SIGSTOP)  # so the forgery comes first
+        try:
+            assert "command logs, signed by key" in desk.ask("a", "logs").stdout
+        finally:
+            a.process.send_signal(signal.SIGCONT)
+        (heard,) = until(
+            lambda: [each for topic, each in bus.messages.items() if "/result/" in topic and len(each) == 3]
+        )
+        assert not any(b"signed by" in base64.b64decode(json.loads(each.payload)["data"]) for each in heard)
 
 
 def test_under_the_first_acl_a_node_stays_ok_and_takes_releases(serve, add, tmp_path):
@@ -114,3 +146,20 @@ def test_pull_resumes_and_gives_a_data_set(nodes, desk, tmp_path):
         a.ask("m", picture)
     until(lambda: pulled(11))
     assert not first[0].exists()
+
+
+@pytest.mark.parametrize("label", ["README.md", "readme.MD", "model-labelled.jsonl", "data.yaml"])
+def test_no_class_takes_the_name_of_a_data_sets_own_file(tmp_path, label):
+    for number in range(2):
+        result = json.dumps({"classes": [{"class": 0, "label": label, "score": 0.5}]}).encode()
+        fields = {
+            "model": "m",
+            "name": f"s{number}",
+            "suffix": ".jpg",
+            "time": 0,
+            "model_sha": "0",
+            "labels": (),
+            "task": "classify",
+        }
+        write_sample(tmp_path, "a", CollectedSample(number=number, result=result, data=b"x", **fields))
+    assert len([*tmp_path.rglob("*.jpg")]) == 2 and (tmp_path / "m/README.md").is_file()

@@ -1,10 +1,5 @@
 """Files reach a node through lost chunks, restarts, long absences and HTTPS."""
 
-import http.server
-import ssl
-import subprocess
-import threading
-
 import pytest
 
 from inferd.fleet.release import CHUNK_BYTES
@@ -113,63 +108,22 @@ def test_a_damaged_store_falls_back_and_mends_itself(nodes, desk, add):
         assert f'"running":{falls_back_to}'.encode() in reports[0].payload and answer(a.ask("m", X)) == 2
 
 
-class _Files(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        server = self.server
-        data = server.files.get(self.path)
-        if data is None:
-            return self.send_error(404)
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
-        server.starts.append(start)
-        start *= server.ranges
-        self.send_response(206 if start else 200)
-        self.send_header("Content-Length", str(len(data) - start))
-        self.end_headers()
-        return self.wfile.write(data[start : server.cut])
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def site(tmp_path, monkeypatch):
-    """An HTTPS server that this process and its children trust."""
-    new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=site -keyout site.key -out site.pem"
-    subprocess.run(
-        ["openssl", *new.split(), "-addext", "subjectAltName=IP:127.0.0.1"],
-        cwd=tmp_path,
-        check=True,
-        capture_output=True,
-    )
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "site.pem"))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(tmp_path / "site.pem", tmp_path / "site.key")
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Files) as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
-        server.files, server.starts, server.cut, server.ranges = {}, [], None, True
-        server.url, server.handle_error = f"https://127.0.0.1:{server.server_port}/models/", lambda *_: None
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
-
-
 @pytest.mark.parametrize("ranges", [True, False])
-def test_files_come_over_https_verified_and_resumed(site, nodes, desk, add, ranges):
+def test_files_come_over_https_verified_and_resumed(file_server, nodes, desk, add, ranges):
     (a,) = nodes("a")
     model = add(1, 3 * CHUNK_BYTES)
-    path, data, site.ranges = f"/models/{sha256(model)}", model["m"]["file"].read_bytes(), ranges
-    options = ("--files-url", site.url)
-    assert f"add1.tflite as {site.url}{sha256(model)}" in desk.deploy(model, *options, exit_code=1).stderr
+    path, data, file_server.ranges = f"/models/{sha256(model)}", model["m"]["file"].read_bytes(), ranges
+    options = ("--files-url", file_server.url)
+    assert f"add1.tflite as {file_server.url}{sha256(model)}" in desk.deploy(model, *options, exit_code=1).stderr
     assert desk.current() is None
 
     if ranges:
-        site.files[path], site.cut, says = data, 2 * CHUNK_BYTES + 9, "ended early"
+        file_server.files[path], file_server.cut, says = data, 2 * CHUNK_BYTES + 9, "ended early"
     else:
-        site.files[path], says = data[: 2 * CHUNK_BYTES] + bytes(9 * CHUNK_BYTES), "is not the add1.tflite"
+        file_server.files[path], says = data[: 2 * CHUNK_BYTES] + bytes(9 * CHUNK_BYTES), "is not the add1.tflite"
     result = desk.deploy(model, *options, "--timeout-s", "0.3", "--json", exit_code=1).json
     assert (result["outcome"], desk.current().stage) == ("stalled", "rolling")
     assert says in status(a, retrying=True, state="fetching" if ranges else "refused")["error"]
-    site.files[path], site.cut = data + b"and more than was signed", None
+    file_server.files[path], file_server.cut = data + b"and more than was signed", None
     status(a, state="active", running=1)
-    assert (site.starts[-1], answer(a.ask("m", X)), desk.files()) == (2 * CHUNK_BYTES, 1, set())
+    assert (file_server.starts[-1], answer(a.ask("m", X)), desk.files()) == (2 * CHUNK_BYTES, 1, set())

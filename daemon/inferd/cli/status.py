@@ -138,7 +138,7 @@ def _target(name: str, payload: bytes) -> dict[str, Any]:
         "target": name,
         "release": order.release.number,
         "stage": "to_group" if order.to_group else order.stage,
-        "admitted": order.admitted,
+        "admitted": order.admitted and order.admitted_nodes,
         "earlier": [release.number for release in order.earlier],
     }
 

@@ -87,6 +87,7 @@ class Summary(Struct, array_like=True, frozen=True, gc=False):
     score: float | None = None
     count: int = 0
     value: float | None = None  # a regressor's only one
+    hidden: tuple[str | None, float] | None = None  # the label and score of a better class, which `classes` left out
 
 
 class Outcome(Struct, gc=False):
@@ -154,9 +155,10 @@ class Submission(Struct, eq=False):
     at_least_once: bool = False
     urgency: Urgency = Urgency.LIVE
     caller: Caller = Caller.CLIENT
-    flow: str = ""  # flows share the workers fairly
+    flow: str = ""  # flows share the workers fairly. A stream's is `stream NAME`
     cascade: Cascade | None = None
     inferred: Callable[[Inference], None] | None = None  # hears of each, before `done`
+    sender: str | None = None  # of a stream's frame
 
 
 def spare(model: str, form: Form, payload: Payload, done: Done, options: Options | None = None) -> Submission:

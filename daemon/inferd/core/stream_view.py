@@ -6,6 +6,9 @@ from dataclasses import astuple, dataclass, field
 from typing import Any, Literal, Protocol
 
 from inferd.core.feature import Feature
+from inferd.core.model_info import ModelInfo
+from inferd.core.viewpoint import Viewpoint
+from inferd.manifest.models import ModelSpec
 from inferd.manifest.streams import StreamSpec
 
 Answering = Literal["tracks", "places"] | None  # what has answers: each track, or zones or the whole picture
@@ -59,6 +62,9 @@ class StreamView(Protocol):
     def counters(self) -> Counters: ...
 
     def counters_of(self, sender: str | None) -> Counters: ...
+
+    def viewpoint(self, spec: StreamSpec, model: ModelSpec, info: ModelInfo) -> Viewpoint:
+        """That of a stream with these settings on this one's source. Raises `SetupError` if there can be none."""
 
     def recent_events(self) -> Sequence[Mapping[str, Any]]:
         """The last few, oldest first."""

@@ -72,7 +72,8 @@ def _folder(result: _Result) -> str:
     if result.detections is not None:
         return "images"
     if result.classes:
-        return _UNFIT.sub("_", result.classes[0].name.encode()[:200].decode(errors="ignore"))
+        name = _UNFIT.sub("_", result.classes[0].name.encode()[:200].decode(errors="ignore"))
+        return name.replace(".", "_") if name.casefold() in ("readme.md", "data.yaml", _ANSWERS) else name
     return {True: "anomalous", False: "normal", None: "unlabelled"}[result.anomalous]
 
 

@@ -22,6 +22,7 @@ from inferd.protocol.topics import node_root
 RELEASE = Purpose("release", "inferd fleet deploy")
 CHUNK_BYTES = MOST_ORDER_BYTES = MOST_BYTES
 _PROOF_BYTES = 16
+ON_TRIAL = "/trial"  # among the `admitted`, where no node can have this name and so every release of inferd may read it
 
 Number = Annotated[int, Meta(ge=0, lt=2**53)]
 
@@ -85,6 +86,15 @@ class Order(Signed, frozen=True, kw_only=True):
 
     def admits(self, node: str) -> bool:
         return self.stage != "halted" and not self.to_group and (self.admitted is None or node in self.admitted)
+
+    @property
+    def admitted_nodes(self) -> tuple[str, ...]:
+        return tuple(name for name in self.admitted or () if name != ON_TRIAL)
+
+    @property
+    def is_on_trial(self) -> bool:
+        """Its nodes are the first wave, and give it the default trial."""
+        return ON_TRIAL in (self.admitted or ())
 
     @property
     def is_rollback(self) -> bool:

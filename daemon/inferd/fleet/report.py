@@ -1,6 +1,6 @@
 """The payload of `N/release/status`."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from inferd.fleet.release import Number, is_node
 
 FAILURES = ("refused", "failed", "rolled_back")
+Verdict = Literal["agrees", "disagrees", "unproven"]
 UNDER_WAY = ("fetching", "checking", "shadow", "probation")
 
 
@@ -16,6 +17,7 @@ class ShadowFigures(Struct, frozen=True, kw_only=True):
     agreement: float | None = None
     slowdown: float | None = None
     note: str | None = None  # why the trial proved little or nothing
+    verdict: Verdict | None = None  # once it has ended. Only a stated trial is `unproven`
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -32,6 +34,7 @@ class Report(Struct, frozen=True, kw_only=True):
     probation_s: Annotated[float, Meta(ge=0)] = 0
     shadow: dict[str, ShadowFigures] = {}  # by model, of the wanted release
     shadow_wait_s: Annotated[float, Meta(ge=0)] = 0
+    held: tuple[str, ...] = ()  # the models for which it holds enough inputs for the default trial
     nonce: str | None = None  # for the next command
     time: str | None = None  # by the node's clock. An online node renews it every minute
 

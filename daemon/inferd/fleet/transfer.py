@@ -43,7 +43,8 @@ async def _chunk(broker: Connection, prefix: str, called: str, file: File, index
         while not await round_trip(broker, chunk_topic(prefix, file, file.chunks)):
             await asyncio.sleep(_LATE_S)
         await asyncio.sleep(QUIET_S)
-        delayed(f"{called} has not come. If the broker has lost it, run the deploy again.", False)
+        fix = "If the broker has lost it, run the deploy again. Behind a bridge, add `--files-url`."
+        delayed(f"{called} has not come. {fix}", False)
 
     def hear(message: Message) -> None:
         if arrived.done() or not (message.payload or message.skipped_bytes):

@@ -129,7 +129,9 @@ class ModelSpec(_ModelFiles, frozen=True, kw_only=True):
     then: Annotated[Then, about("The model that each box goes on to, or one for each label")] = {}
     align: Annotated[bool, about("false: as a `then` model, take a box as it is, not straightened")] = True
     evaluation: Annotated[EvaluationSpec | None, about("The accuracy that a release must have")] = None
-    shadow: Annotated[ShadowSpec | None, about("Try a release's model beside the running one first")] = None
+    shadow: Annotated[ShadowSpec | bool | None, about("A stricter trial than the default one, or false for none")] = (
+        None
+    )
     collect: Annotated[CollectSpec | None, about("Keep the inputs that the model is unsure of")] = None
 
     def live_deadline_ms(self) -> float:

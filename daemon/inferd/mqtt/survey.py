@@ -36,6 +36,10 @@ class Survey:
         self._filters = [f"{self._root}{name}/{topic}" for topic in topics for name in names]
         for topic_filter in self._filters:
             connection.subscribe(topic_filter, self._hear, qos=0)  # at QoS 1 a broker queues only so many
+        self._filters.append(f"{self._root}+/uplink")
+        connection.subscribe(self._filters[-1], self._hear, qos=0, optional=True)
+        self._saying_online: set[str] = set()
+        self._cut_off: set[str] = set()  # by their sites' bridges, whose wills are on `uplink`
 
     async def settled(self, quiet_s: float = 0.25) -> dict[str, KnownNode]:
         """The nodes, once the retained messages have stopped coming. MQTT does not mark the last one."""
@@ -53,9 +57,14 @@ class Survey:
     def _hear(self, message: Message) -> None:
         name, _, topic = message.topic.removeprefix(self._root).partition("/")
         self._heard += message.retained or name not in self.nodes
+        if topic in ("status", "uplink"):
+            names, sign = (self._saying_online, b"online") if topic == "status" else (self._cut_off, b"0")
+            names.add(name) if message.payload == sign else names.discard(name)
+            if topic == "uplink" and name not in self.nodes:
+                return
         node = self.nodes.setdefault(name, KnownNode())
-        if topic == "status":
-            node.online = message.payload == b"online"
+        if topic in ("status", "uplink"):
+            node.online = name in self._saying_online and name not in self._cut_off
         else:
             try:
                 fields = msgspec.json.decode(message.payload, type=dict[str, Any])

@@ -32,15 +32,16 @@ class Drift:
         if outcome.error is not None or (info := self._model_info(model)) is None:
             return
         seen, best = self._models[model], outcome.summary
+        label, score = best.hidden or (best.label, best.score)
         # A stream asks for fainter boxes too, to hold its tracks. The same scene must count the same whoever asks.
         least = (info.threshold or 0.0) if info.task == "detect" else -math.inf
-        if best.score is None or not math.isfinite(best.score) or best.score < least:
+        if score is None or not math.isfinite(score) or score < least:
             seen.nothing += 1
             return
-        seen.counts[bisect_left(BOUNDS, best.score)] += 1
-        seen.sum += best.score
-        if best.label is not None:
-            seen.labels[best.label] += 1
+        seen.counts[bisect_left(BOUNDS, score)] += 1
+        seen.sum += score
+        if label is not None:
+            seen.labels[label] += 1
 
     def add_to(self, models: dict[str, dict[str, Any]]) -> None:
         """Fill in the `models` of `N/metrics`, for those whose results have scores, and forget any that have gone."""

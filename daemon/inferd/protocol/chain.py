@@ -88,9 +88,9 @@ def resolve(
     return chain_of(name, 0)
 
 
-def members(models: Mapping[str, ModelSpec], name: str) -> dict[str, ModelSpec]:
+def members(models: Mapping[str, ModelSpec], name: str, then: Mapping[str, str] | None = None) -> dict[str, ModelSpec]:
     """The entries that decide a model's answers, with its own first."""
-    return {each.name: each.model for each in resolve(name, models.get, models.get) if each.model is not None}
+    return {each.name: each.model for each in resolve(name, models.get, models.get, then) if each.model is not None}
 
 
 def steps(chain: Chain[M], asked: Submission, listener: Listener) -> Steps[M]:

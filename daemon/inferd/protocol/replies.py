@@ -116,12 +116,19 @@ def answer_in(result: Mapping[str, Any]) -> tuple[Answer, float] | None:
     return (label_of(best), best["score"]) if best and best["score"] is not None and "then" not in best else None
 
 
+class ChosenClasses(list[dict[str, Any]]):
+    """A classifier's `classes`, when it was asked for only some."""
+
+    hidden: tuple[str | None, float] | None = None  # as in `Summary`
+
+
 def summarize(result: dict[str, Any]) -> Summary:
     found = findings(result)
     best = found[0] if found else result
     score = best.get("score")
     count = len(found) or int(bool(result.get("anomalous") or result.get("text")) or len(result.get("values", ())))
-    return Summary(best.get("label") or best.get("text"), score and float(score), count, result.get("value"))
+    hidden = classes.hidden if isinstance(classes := result.get("classes"), ChosenClasses) else None
+    return Summary(best.get("label") or best.get("text"), score and float(score), count, result.get("value"), hidden)
 
 
 def encode_brief(outcome: Outcome) -> bytes:
@@ -149,6 +156,12 @@ def _answers_within(result: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
             yield {"label": answer[0], "score": answer[1]}
 
 
+def _is_called(item: Mapping[str, Any], name: str) -> bool:
+    """ImageNet's labels list synonyms, as in `tabby, tabby cat`."""
+    label = str(item.get("label"))
+    return name in (item.get("label"), str(item.get("class"))) or (", " in label and name in label.split(", "))
+
+
 def _fault(check: Check, outcome: Outcome) -> str | None:
     if not outcome.ok:
         return f"{outcome.status}: {outcome.error}"
@@ -163,7 +176,7 @@ def _fault(check: Check, outcome: Outcome) -> str | None:
         found = [{"label": result["text"], "score": result["score"]}]
     if check.expect is not None:
         found = [*_answers_within(result), *found]
-    wanted = [item for item in found if check.expect in (None, item.get("label"), str(item.get("class")))]
+    wanted = [item for item in found if check.expect is None or _is_called(item, check.expect)]
     scores = [item.get("score", item.get("fraction")) or 0.0 for item in wanted]
     if (check.expect is not None or check.min_score is not None) and not wanted:
         seen = ", ".join(str(item.get("label") or item.get("class")) for item in found[:3]) or "nothing"

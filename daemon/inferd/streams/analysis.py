@@ -53,6 +53,7 @@ class Analyzer:
         self._plan, self._feed, self._chains, self._clock = plan, feed, services.chains, services.clock
         self._flow, self._wait_ms = f"stream {origin.stream}", min(_FRESH_MS, plan.deadline_ms)
         self._pin: Pin | None = None
+        self._sender = origin.sender
         self.scores = Scores(plan.scoring, services.baselines, origin) if plan.scoring else None
         self.regions = plan.model_size and RegionChooser(
             plan.model_size, plan.rules.view, plan.most_runs, plan.budget_s
@@ -110,7 +111,7 @@ class Analyzer:
         asked = Submission(plan.spec.model, sample.form, sample.payload or b"", partial(resolve, ended))
         asked.options, asked.deadline_ms, asked.pin = replace(plan.options, regions=regions), self._wait_ms, self._pin
         asked.caller, asked.flow, asked.inferred = Caller.STREAM, self._flow, analysis.inferences.append
-        asked.cascade = Cascade(plan.then, choose) if plan.then else None
+        asked.cascade, asked.sender = Cascade(plan.then, choose) if plan.then else None, self._sender
         self._chains.submit(asked)
         if not (outcome := await ended).ok:
             return outcome

@@ -2,17 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
 
+from inferd.core.model_info import ModelInfo
 from inferd.core.stream_view import Answering, Counters, Still
-from inferd.manifest.streams import source_kind
+from inferd.core.viewpoint import Viewpoint
+from inferd.errors import SetupError
+from inferd.manifest.models import ModelSpec
+from inferd.manifest.streams import StreamSpec, source_kind
 from inferd.mqtt.connection import Connection
 from inferd.streams.events import Event, Origin
-from inferd.streams.plan import Plan
+from inferd.streams.plan import Plan, make_plan
 from inferd.streams.services import Services
 
 
@@ -84,6 +88,24 @@ class BaseStream(ABC):
 
     async def still(self, sender: str | None = None) -> Still | None:
         return None
+
+    def viewpoint(self, spec: StreamSpec, model: ModelSpec, info: ModelInfo) -> Viewpoint:
+        if (source := self.plan.source) is None:
+            raise SetupError("it has no source here.")
+        plan = make_plan(spec, source, source_kind(source.url) == "mqtt", model, info)
+        untried = "it has a baseline to learn" if spec.baseline_s else None
+        return Viewpoint(
+            model=spec.model,
+            options=plan.options,
+            then=plan.then or None,
+            zones=tuple(spec.zones) if plan.reads_zones else (),
+            thresholds={None: plan.filters.threshold, **plan.filters.thresholds},  # type: ignore[dict-item]
+            takes_regions=plan.model_size is not None,
+            inputs=(spec.source, plan.takes, spec.fields, plan.windowing and replace(plan.windowing, hop=0)),
+            filters=plan.filters,
+            sift=plan.filters.sift,
+            untried="its answers depend on its state" if plan.stateful else untried,
+        )
 
     async def frame(self, sender: str | None = None) -> bytes | None:
         return None

@@ -12,7 +12,7 @@ from inferd.formats.labels import OPEN_HEAD, packed_labels
 from inferd.inputs import Array
 from inferd.inputs.pictures import Geometry
 from inferd.inputs.tensors import dequantize
-from inferd.protocol.replies import UNKNOWN
+from inferd.protocol.replies import UNKNOWN, ChosenClasses
 from inferd.protocol.requests import Request
 from inferd.tasks.base import ModelContext, Result
 from inferd.tasks.picture_task import PictureTask, check_steps, core_shape, misfit, readable, result
@@ -128,10 +128,14 @@ class Classify(PictureTask):
         label = self._selector.label
         if self._may_not_know:
             return result(context, "classes", self._or_unknown(scores[0].ravel(), most, threshold, allowed))
-        classes = [
+        classes: list[Result] = [
             {"class": number, "label": label(number), "score": round(score, 6)}
             for number, score in _native.top_k(*scores, most, threshold, allowed)
         ]
+        for number, score in () if allowed is None else _native.top_k(*scores, 1, threshold, None):
+            if not classes or score > classes[0]["score"] + 1e-6:
+                classes = ChosenClasses(classes)
+                classes.hidden = label(number), score
         return result(context, "classes", classes)
 
     def _or_unknown(self, scores: Array, most: int, threshold: float, allowed: bytes | None) -> list[Result]:

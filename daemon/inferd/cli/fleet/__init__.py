@@ -21,7 +21,8 @@ from inferd.fleet.content import files_url_fault, pack, source_faults
 from inferd.fleet.keys import generate, key_id, keyring, read_private, read_public
 from inferd.fleet.operator import planning
 from inferd.fleet.operator.campaign import Proposal, RolloutSpec, run_campaigns
-from inferd.fleet.operator.rollout import Amount, parse_waves
+from inferd.fleet.operator.gates import evaluations
+from inferd.fleet.operator.rollout import DEFAULT_WAVES, Amount, parse_waves
 from inferd.fleet.release import is_node
 from inferd.manifest.document import Manifest
 from inferd.manifest.loader import load_with_lines
@@ -43,7 +44,7 @@ def _note(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _rollout_options(max_failures: str | None) -> Callable[[Command], Command]:
+def _rollout_options(max_failures: str | None, waves: str) -> Callable[[Command], Command]:
     """The command gets all that `deploy` and `rollback` share as one argument, `specs`, with one for each target."""
 
     def decorate(command: Command) -> Command:
@@ -53,9 +54,8 @@ def _rollout_options(max_failures: str | None) -> Callable[[Command], Command]:
         @click.option(
             "--waves",
             metavar="LIST",
-            default="100%",
             callback=parsed_by(parse_waves),
-            help="How many nodes have it after each wave, as in 1,10%,100%.  [default: all at once]",
+            help=f"How many nodes have it after each wave, as in 1,10%,100%.  [default: {waves}]",
         )
         @click.option(
             "--canary",
@@ -92,7 +92,7 @@ def _rollout_options(max_failures: str | None) -> Callable[[Command], Command]:
             if is_node(targets[0]) and (options["canaries"] or options["hold"]):
                 raise click.UsageError("--canary and --hold go with --group.")
             keys = ("mqtt", "named", "waves", "max_failures", "timeout_s", "canaries", "hold", "note")
-            shared = {each: options.pop(each) for each in keys}
+            shared = {each: options.pop(each) for each in keys} | {"accept": options.pop("accept", False)}
             shared |= {"key": read_private(key), "also_trusted": keyring(*map(read_public, trust))}
             command(*arguments, specs=[RolloutSpec(target=target, **shared) for target in targets], **options)
 
@@ -127,7 +127,12 @@ def keygen(out: str) -> None:
 
 @command.command()
 @click.argument("manifest", type=MANIFEST)
-@_rollout_options(max_failures="0")
+@_rollout_options(max_failures="0", waves=DEFAULT_WAVES)
+@click.option(
+    "--accept",
+    is_flag=True,
+    help="Go on although the default trial disagrees, a stated one is unproven, or a gate is removed.",
+)
 @click.option(
     "--files-url",
     metavar="URL",
@@ -149,7 +154,7 @@ def deploy(manifest: Path, specs: list[RolloutSpec], files_url: str | None, as_j
         check_manifest(manifest, only="models", evaluate=False)
     draft, contents = pack(loaded.models, loaded.streams if has_streams else None, files_url, loaded.nodes)
     plan = functools.partial(planning.deploy, draft=draft)
-    _roll_out(specs, Proposal(plan, contents, EvaluationGate(loaded)), as_json)
+    _roll_out(specs, Proposal(plan, contents, EvaluationGate(loaded), evaluations(loaded)), as_json)
 
 
 def _release_faults(loaded: Manifest, has_streams: bool) -> Iterator[tuple[Key, str]]:
@@ -166,7 +171,7 @@ def _release_faults(loaded: Manifest, has_streams: bool) -> Iterator[tuple[Key, 
 
 
 @command.command()
-@_rollout_options(max_failures=None)
+@_rollout_options(max_failures=None, waves="100%")
 @click.option("--to", type=click.IntRange(1), metavar="NUMBER", help="This release, as `history` lists it.")
 @click.option("--to-group", is_flag=True, help="With --node: end its own release, so that it follows its group again.")
 def rollback(specs: list[RolloutSpec], to: int | None, to_group: bool, as_json: bool) -> None:

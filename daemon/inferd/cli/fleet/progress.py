@@ -12,7 +12,7 @@ from inferd.errors import printable
 from inferd.fleet.operator.campaign import CampaignResult
 from inferd.fleet.operator.changes import some
 from inferd.fleet.operator.rollout import NodeResult, Rollout, RolloutEnd
-from inferd.fleet.release import Order, Release
+from inferd.fleet.release import ON_TRIAL, Order, Release
 from inferd.fleet.report import Report, ShadowFigures
 
 _FEW_NODES = 20  # past this, only the nodes in trouble are named
@@ -56,7 +56,7 @@ class ProgressPrinter:
                 self._said[name] = line
                 self.note(f"  {name}: {line}")
         if rollout.wave != self._wave and len(rollout.waves) > 1:
-            who = "every node" if rollout.admitted is None else _nodes(len(rollout.admitted))
+            who = "every node" if rollout.admitted is None else _nodes(len({*rollout.admitted} - {ON_TRIAL}))
             self.note(f"Wave {rollout.wave + 1} of {len(rollout.waves)}: {who}.")
         self._wave = rollout.wave
         if not few and time.monotonic() - self._tallied_at > _TALLY_EVERY_S and _tally(results) != self._tally:
@@ -154,7 +154,10 @@ def _verdict(result: CampaignResult) -> str:
         newcomers = f" Newcomers get release {order.earlier[0].number}." if order.earlier else ""
         passed = count[NodeResult.DONE] if order.earlier else 0
         undo = f" `inferd fleet rollback` takes it off the {_nodes(passed)} where it passed." if passed else ""
-        return f"Release {number} is halted: {_nodes(count[NodeResult.FAILED])} failed.{newcomers}{undo}"
+        why = f"{_nodes(count[NodeResult.FAILED])} failed."
+        if unproven := ", ".join(result.rollout.unproven):
+            why = f"the first wave did not prove the shadow trial of {unproven}. `--accept` goes on without proof."
+        return f"Release {number} is halted: {why}{newcomers}{undo}"
     return f"Release {number} is {'rolled out' if result.succeeded else 'out, but not on every node'}: {tally}."
 
 

@@ -11,7 +11,15 @@ import msgspec
 from inferd.core.host import Host
 from inferd.core.stream_view import StreamView
 from inferd.errors import excerpt
-from inferd.fleet.commands import COMMAND, PART_BYTES, STALE, AnswerPart, NodeCommand, answer_topic, command_topic
+from inferd.fleet.commands import (
+    COMMAND,
+    STALE,
+    AnswerPart,
+    NodeCommand,
+    answer_topic,
+    command_topic,
+    sealed_answer,
+)
 from inferd.fleet.keys import Keyring
 from inferd.fleet.signing import UNREADABLE, Refused
 from inferd.manifest.addresses import split_url
@@ -82,6 +90,8 @@ class Commands:
             raise Refused(f"this inferd cannot read it ({error!s:.200}). Upgrade inferd.") from None
         if command.node != self._node:
             raise Refused(f"it is meant for another node, {excerpt(command.node, 80)}.")
+        if command.answer_key is None:
+            raise Refused("it has no key to seal the answer with. Upgrade the inferd that sent it.")
         if (used := self._used.get(command.nonce)) is None or command.id in used:
             raise Refused(STALE)
         used.add(command.id)
@@ -93,17 +103,12 @@ class Commands:
 
     async def _obey(self, command: NodeCommand) -> None:
         try:
-            data = await self._carry_out(command)
-            starts = range(0, len(data) or 1, PART_BYTES)
-            parts = [
-                AnswerPart(status="ok", part=number, parts=len(starts), data=data[start : start + PART_BYTES])
-                for number, start in enumerate(starts)
-            ]
+            parts = sealed_answer(command, "ok", await self._carry_out(command))
         except _Unable as error:
-            parts = [AnswerPart(status="failed", error=str(error))]
+            parts = sealed_answer(command, "failed", str(error).encode(errors="replace"))
         except Exception as error:  # or the operator would wait for nothing
             log.exception("a fault in inferd")
-            parts = [AnswerPart(status="failed", error=f"inferd failed: {error!r:.300}. Please report it.")]
+            parts = sealed_answer(command, "failed", f"inferd failed: {error!r:.300}. Please report it.".encode())
         try:
             async with asyncio.timeout(_ANSWER_S):
                 await self._send(answer_topic(self._prefix, self._node, command.id), parts)
@@ -155,6 +160,8 @@ def effective_config(host: Host) -> dict[str, Any]:
     served = msgspec.structs.replace(host.manifest, models=dict(workload.models), streams=dict(workload.streams or {}))
     config: dict[str, Any] = _masked(msgspec.to_builtins(served))
     del config["nodes"]
+    for sink in config["sinks"].values():
+        sink["payload"] = sink["payload"] and _MASK
     return {"release": workload.release} | config
 
 
@@ -164,7 +171,7 @@ def _masked(value: Any, key: str = "") -> Any:
         return {
             name: _MASK if hidden and isinstance(item, str) else _masked(item, name) for name, item in value.items()
         }
-    if isinstance(value, str) and key in ("url", "source") and "://" in value:
+    if isinstance(value, str) and key in ("url", "source", "broker") and "://" in value:
         if (parts := split_url(value)) is None:
             return _MASK
         login, _, host = parts.netloc.rpartition("@")

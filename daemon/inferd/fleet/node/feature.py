@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -14,6 +15,7 @@ from inferd.core.host import Host
 from inferd.errors import SetupError
 from inferd.fleet.keys import Keyring, keyring, read_public
 from inferd.fleet.node.commands import Commands
+from inferd.fleet.node.held_inputs import HeldInputs
 from inferd.fleet.node.ledger import Candidate, SeenOrder
 from inferd.fleet.node.lifecycle import SHOWN, Phase
 from inferd.fleet.node.updater import Updater
@@ -34,7 +36,9 @@ class Fleet(Feature):
         self._host, self._control, self._loop = host, control, asyncio.get_running_loop()
         # Its own first, or a node that has a release of its own would start on its group's.
         self._targets = [f"node:{node.name}", *([f"group:{node.group}"] if node.group else [])]
-        self._updater = Updater(host, control, self._publish_report)
+        self._held = HeldInputs(host, self._tell_held)
+        self._stop_holding: Callable[[], None] = lambda: None
+        self._updater = Updater(host, control, self._held, self._publish_report)
         self._commands = Commands(host, control, self._read_keys)
         self._trusted: Keyring = {}
         self._manifest = host.manifest  # as it was when the keys were last read
@@ -51,6 +55,7 @@ class Fleet(Feature):
         for target in self._targets:
             self._control.subscribe(order_topic(self._host.manifest.mqtt.prefix, target), partial(self._hear, target))
         self._commands.start()
+        self._stop_holding = self._host.requests.sample(self._held.sample)
         self._host.watch(self._follow_reload)
         self._renewal = self._loop.call_later(_RENEW_EVERY_S, self._renew)
         self._task = background(self._updater.run(), "fleet")
@@ -58,6 +63,8 @@ class Fleet(Feature):
     async def stop(self) -> None:
         for target in self._targets:
             self._control.unsubscribe(order_topic(self._host.manifest.mqtt.prefix, target))
+        self._stop_holding()
+        self._held.close()
         await self._commands.stop()
         if self._renewal is not None:
             self._renewal.cancel()
@@ -73,7 +80,12 @@ class Fleet(Feature):
         self._commands.renew_nonce()
         self._publish_report()
 
+    def _tell_held(self) -> None:
+        if self._sent is not None and self._sent.held != self._held.models():
+            self._publish_report()
+
     def _follow_reload(self) -> None:
+        self._held.forget_absent()
         if self._host.manifest is not self._manifest and self._renewal is not None:
             self._manifest = self._host.manifest
             self._read_keys()
@@ -175,7 +187,7 @@ class Fleet(Feature):
         if updater.trial is not None and report.wants(updater.trial[0].target, updater.trial[0].release.number):
             report = replace(report, shadow=updater.trial[1].figures(), shadow_wait_s=updater.trial[1].wait_s)
         report = replace(report, running_target=running_target, seen=seen, probation_s=fleet.probation_s)
-        return replace(report, nonce=self._commands.nonce)
+        return replace(report, held=self._held.models(), nonce=self._commands.nonce)
 
 
 def create(host: Host, control: Connection) -> Feature:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from inferd.core.host import Host, Staged, Workload
 from inferd.fleet.content import file_url, unpack
+from inferd.fleet.node.held_inputs import HeldInputs
 from inferd.fleet.node.kept_streams import KeptStreams
 from inferd.fleet.node.ledger import MOST_INTERRUPTIONS, Candidate, Ledger
 from inferd.fleet.node.lifecycle import TABLE, End, Phase, PhaseError, Wakeup
@@ -34,7 +35,7 @@ _RECHECK_PAUSES_S = (1.0, 4.0)  # a check that is timed may only have met a busy
 class Updater:
     """Its public fields are for the status, and `changed` is called when they may have changed."""
 
-    def __init__(self, host: Host, broker: Connection, changed: Callable[[], None]) -> None:
+    def __init__(self, host: Host, broker: Connection, held: HeldInputs, changed: Callable[[], None]) -> None:
         node = host.manifest.node
         self.phase, self.ledger = Phase.IDLE, Ledger()
         self.candidate: Candidate | None = None  # what the phases are working on
@@ -42,7 +43,7 @@ class Updater:
         self.refusing = False  # the trouble is a chunk that was not signed
         self.fetched_percent = 0
         self.trial: tuple[Candidate, ShadowTrial] | None = None  # the last one, whose figures outlast it
-        self._host, self._broker, self._changed = host, broker, changed
+        self._host, self._broker, self._held, self._changed = host, broker, held, changed
         self._store = ReleaseStore(Path(node.state_dir) / "releases" / node.name)
         self._orders: dict[str, Order] = {}
         self._wakeup = Wakeup()
@@ -263,12 +264,16 @@ class Updater:
         order, self.trial = self._orders.get(self.candidate.target), None
         if order is None or order.is_rollback or order.release != self.candidate.release:
             return
-        trial = ShadowTrial(self._host, workload, self._wakeup)
+        trial = ShadowTrial(self._host, workload, staged, self._held if order.is_on_trial else None, self._wakeup)
         self.trial = self.candidate, trial
-        if trial.tallies:
+        if trial.has_work:
             self._advance(End.STAGED)
             self._changed()
-            await trial.run(staged, self._wanted, self._changed)
+        await trial.run(self._wanted, self._changed)
+        unproven = {name: f"{each.note}." for name, each in trial.figures().items() if each.verdict == "unproven"}
+        if unproven and order.is_on_trial and len(order.admitted_nodes) == 1:  # else another node may yet prove it
+            fix = "Choose a `--canary` with traffic, or deploy with `--accept`."
+            raise PhaseError(End.BAD, f"its shadow trial is unproven: {by_model(unproven)} {fix}")
 
     def _spare_local_streams(self, workload: Workload) -> None:
         for name, stream in self._host.manifest.streams.items() if workload.streams is None else ():

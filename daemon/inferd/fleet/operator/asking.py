@@ -8,9 +8,11 @@ from typing import Any
 
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from msgspec.structs import replace
 
 from inferd.errors import SetupError
-from inferd.fleet.commands import COMMAND, STALE, AnswerPart, NodeCommand, answer_topic, command_topic
+from inferd.fleet.commands import COMMAND, STALE, AnswerPart, NodeCommand, answer_topic, command_topic, opened
 from inferd.fleet.operator.roster import Roster, connected
 from inferd.fleet.signing import UNREADABLE
 from inferd.fleet.transfer import round_trip
@@ -31,15 +33,15 @@ class RemoteNode:
     async def ask(self, what: Any, **arguments: Any) -> bytes:
         """The answer. Raises `SetupError`."""
         for last in (False, True):
-            nonce = self._nonce()
-            command = NodeCommand(node=self._name, nonce=nonce, id=secrets.token_hex(16), what=what, **arguments)
-            parts = await self._exchange(command)
+            own, named = X25519PrivateKey.generate(), {"node": self._name, "nonce": self._nonce(), "what": what}
+            named |= {"id": secrets.token_hex(16), "answer_key": own.public_key().public_bytes_raw()}
+            parts = await self._exchange(NodeCommand(**named, **arguments), own)
             if parts[0].error != STALE or last:
                 break
             await asyncio.sleep(_NEW_NONCE_S)  # it has just restarted
         if parts[0].status != "ok":
             did = "refused the command" if parts[0].status == "refused" else "cannot do that"
-            raise SetupError(f"{self._name} {did}: {parts[0].error}")
+            raise SetupError(f"{self._name} {did}: {parts[0].error or parts[0].data.decode(errors='replace')}")
         return b"".join(part.data for part in parts)
 
     def _nonce(self) -> str:
@@ -51,7 +53,7 @@ class RemoteNode:
             raise SetupError(f"{self._name} takes no commands. Give it a `fleet` section, and check the broker's ACL.")
         return member.report.nonce
 
-    async def _exchange(self, command: NodeCommand) -> list[AnswerPart]:
+    async def _exchange(self, command: NodeCommand, own: X25519PrivateKey) -> list[AnswerPart]:
         connection, topic = self._connection, answer_topic(self._prefix, self._name, command.id)
         heard: asyncio.Queue[Message] = asyncio.Queue()
         connection.subscribe(topic, heard.put_nowait)
@@ -67,8 +69,11 @@ class RemoteNode:
                 while not parts or len(parts) < next(iter(parts.values())).parts:
                     with contextlib.suppress(*UNREADABLE):
                         part = msgspec.json.decode((await heard.get()).payload, type=AnswerPart)
-                        if 0 <= part.part < part.parts <= _MOST_PARTS and part.part not in parts:
-                            parts[part.part] = part
+                        if part.status == "refused" and not parts:
+                            return [part]
+                        is_new = 0 <= part.part < part.parts <= _MOST_PARTS and part.part not in parts
+                        if is_new and (plain := opened(replace(part, error=None), command, own)):
+                            parts[part.part] = plain
                             patience.reschedule(asyncio.get_running_loop().time() + self._wait_s)
         except TimeoutError:
             raise SetupError(

@@ -8,7 +8,7 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Protocol
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -20,11 +20,21 @@ from inferd.fleet.https import look_for_files
 from inferd.fleet.keys import Keyring, key_id, keyring
 from inferd.fleet.operator import fit
 from inferd.fleet.operator.broker_store import BrokerStore
-from inferd.fleet.operator.changes import ReleaseWithSites, changes
-from inferd.fleet.operator.history import PastRelease, history_topic, read_history, recorded, seal_history
+from inferd.fleet.operator.changes import ReleaseWithSites, changed_models, changes
+from inferd.fleet.operator.gates import Evaluations, loosened
+from inferd.fleet.operator.history import PastRelease, history_topic, recorded, seal_history
 from inferd.fleet.operator.planning import TargetState
-from inferd.fleet.operator.review import ReleaseReader, following
-from inferd.fleet.operator.rollout import Amount, NodeResult, Rollout, RolloutEnd, failures_allowed
+from inferd.fleet.operator.review import ReleaseReader, following, past_evaluations
+from inferd.fleet.operator.rollout import (
+    DEFAULT_WAVES,
+    EVERYONE,
+    Amount,
+    NodeResult,
+    Rollout,
+    RolloutEnd,
+    failures_allowed,
+    parse_waves,
+)
 from inferd.fleet.operator.roster import Member, Roster, connected
 from inferd.fleet.release import Blob, Order, Release, claimed, is_node, seal, unseal
 from inferd.fleet.signing import Refused
@@ -47,12 +57,13 @@ class RolloutSpec:
     key: Ed25519PrivateKey
     also_trusted: Keyring
     named: Sequence[str]
-    waves: Sequence[Amount]
+    waves: Sequence[Amount] | None  # None: as usual for the command
     max_failures: Amount | None  # None: never halt
     timeout_s: float
     canaries: Sequence[str] = ()
     hold: bool = False
     note: str | None = None
+    accept: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,6 +73,7 @@ class Proposal:
     plan: Planner
     contents: Contents
     gate: Gate | None = None
+    evaluations: Evaluations | None = None  # None: it is no deploy, and has no gates
 
 
 @dataclass(frozen=True)
@@ -100,6 +112,7 @@ class _Campaign:
     _order: Order  # the last one signed, or the first to be
     _state: TargetState
     _entry: PastRelease
+    _waves: Sequence[Amount]
     _found: bytes  # what was on the target's topic
 
     def __init__(self, spec: RolloutSpec, connection: Connection, proposal: Proposal, progress: Progress) -> None:
@@ -112,6 +125,8 @@ class _Campaign:
         self._disconnected = False
         self._rival: Order | None = None
         self._signed: set[int] = set()  # revisions
+        self._reader = ReleaseReader(self._store, spec.mqtt, self._trusted, proposal.contents)
+        self._changed_at: Callable[[str], set[str]] | None = None  # if the first wave is a trial
 
     async def prepare(self) -> None:
         """Publishes nothing."""
@@ -119,6 +134,8 @@ class _Campaign:
         await self._roster.first_look()
         self._connection.watch(self._connection_changed)
         members = self._roster.of(spec.target)
+        is_gradual = self._proposal.evaluations is not None and len(members) > 1
+        self._waves = spec.waves or (parse_waves(DEFAULT_WAVES) if is_gradual else (EVERYONE,))
         if spec.target not in self._store.orders and any(spec.target in m.report.seen for m in members if m.report):
             await self._store.look_up(spec.target)  # there was one, and to miss it would lose the history
         self._found = self._store.orders.get(spec.target, b"")
@@ -135,6 +152,7 @@ class _Campaign:
             note=spec.note,
             restores=self._order.earlier[0].number if self._order.is_rollback else None,
             changes=("it follows its group",) if self._order.to_group else tuple(lines),
+            evaluations=self._proposal.evaluations,
         )
 
     async def run(self) -> CampaignResult:
@@ -142,7 +160,7 @@ class _Campaign:
         # A new order goes first, admitting nobody: it keeps other deploys from pruning the files that follow it.
         await self._publish(self._order)
         limits = spec.max_failures, spec.timeout_s
-        rollout = Rollout(self._order, self._signed, spec.waves, *limits, spec.canaries, spec.hold)
+        rollout = Rollout(self._order, self._signed, self._waves, *limits, spec.canaries, spec.hold, self._changed_at)
         recording = await self._record(self._order.stage)
         await self._upload()
 
@@ -170,18 +188,13 @@ class _Campaign:
                 "To keep the history across a change of key, add `--trust OLD.pub`."
             )
         allowed = failures_allowed(spec.max_failures, sum(member.online for member in members))
-        (history,), past = await self._store.retained([history_topic(spec.mqtt.prefix, spec.target)]), []
-        with contextlib.suppress(Refused):
-            past = read_history(history, spec.target, self._trusted)
+        past = await self._reader.history(spec.target)
         return TargetState(spec.target, current, members, number, allowed, past)
 
     async def _review(self, order: Order) -> list[str]:
         """Show what changes, and stop for a release that does not fit the nodes. Gives the changes."""
         spec, state, note = self._spec, self._state, self._progress.note
-        reader, members = (
-            ReleaseReader(self._store, spec.mqtt, self._trusted, self._proposal.contents),
-            following(state),
-        )
+        reader, members = self._reader, following(state)
         node = spec.target.partition(":")[2] if is_node(spec.target) else None
 
         async def opened(release: Release | None) -> ReleaseWithSites | None:
@@ -195,7 +208,17 @@ class _Campaign:
             before = running if halted and not order.is_rollback else await opened(current.release)
         resumed = current is not None and current.release.number == order.release.number
         lines = [] if resumed else changes(before, new, members)
-        self._progress.planned(order, before.release if before else None, None if resumed else lines)
+        weaker, stated = [], self._proposal.evaluations
+        if stated is not None and running is not None:
+            weaker = loosened(running, new, await past_evaluations(reader, state, running.release), stated, node or "")
+        lines = weaker + lines
+        self._progress.planned(order, before.release if before else None, None if resumed and not weaker else lines)
+        if weaker and not spec.accept:
+            raise SetupError(
+                "nothing was published, since it removes or loosens a gate. Restore that, or add `--accept`."
+            )
+        if stated is not None and not spec.accept and not order.is_rollback and any(each.online for each in members):
+            self._changed_at = cache(lambda name: changed_models(running.at(name) if running else None, new.at(name)))
         fit.check_canaries(spec.canaries, members)
         warnings: list[str] = []
         if self._proposal.gate is not None:
@@ -223,12 +246,14 @@ class _Campaign:
     async def _preflight(self, order: Order, members: list[Member]) -> None:
         """Whatever would stop the rollout, and can be known before anything is published."""
         spec, online = self._spec, [member.name for member in members if member.online]
-        if not members or (len(spec.waves) > 1 and not online):
+        if not members or (len(self._waves) > 1 and not online):
             raise SetupError(
-                f"no node of {spec.target} is online, so nothing was published. Check the name and the prefix. "
+                f"no node of {spec.target} is online, so nothing was published. Check the name and the prefix, "
+                "or add `--waves 100%` for the nodes to take it untried as they return. "
                 "If the broker gives wildcards no retained messages, name the nodes with `--nodes FILE`."
             )
-        widest = max((wave.of(len(online)) for wave in spec.waves[:-1]), default=0)
+        is_tried = self._proposal.evaluations is not None and not spec.accept
+        widest = max((wave.of(len(online)) for wave in self._waves[:-1]), default=len(online) * is_tried)
         seal(replace(order, admitted=tuple(sorted(online, key=len, reverse=True)[: int(widest) + 1])), spec.key)
         if order.to_group and members[0].report and members[0].report.overridden:
             group = members[0].info.get("group")

@@ -109,3 +109,10 @@ def _entries(release: Release) -> Entries:
 def _shown(value: Any) -> str:
     text = "default" if value is None else value if isinstance(value, str) else msgspec.json.encode(value).decode()
     return text if len(text) <= 90 else f"{text[:87]}..."
+
+
+def changed_models(old: Release | None, new: Release) -> set[str]:
+    """Those whose entry changes, or that of a stream of theirs."""
+    before = _entries(old) if old else {}
+    changed = ((entry.split(" ", 1), keys) for entry, keys in _entries(new).items() if before.get(entry) != keys)
+    return {name if kind == "model" else keys.get("model", "") for (kind, name), keys in changed}

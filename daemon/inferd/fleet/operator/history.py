@@ -27,6 +27,7 @@ class PastRelease(Struct, frozen=True, kw_only=True):
     note: str | None = None
     restores: Number | None = None  # the release that it is a rollback to
     changes: tuple[str, ...] = ()
+    evaluations: dict[str, dict[str, dict[str, float | None] | None]] | None = None  # as `gates.py` has them
 
 
 class _ReleaseHistory(Struct, frozen=True):
@@ -59,7 +60,12 @@ def recorded(past: Sequence[PastRelease], entry: PastRelease) -> list[PastReleas
     entry = replace(entry, changes=(*lines, *more))
     for first in past:
         if (first.release, first.content) == (entry.release, entry.content):
-            entry = replace(first, outcome=entry.outcome, note=entry.note or first.note)
+            entry = replace(
+                first,
+                outcome=entry.outcome,
+                note=entry.note or first.note,
+                evaluations=entry.evaluations or first.evaluations,
+            )
     return [entry, *(each for each in past if each.release != entry.release)][:_MOST_ENTRIES]
 
 

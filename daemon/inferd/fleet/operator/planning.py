@@ -66,10 +66,12 @@ def rollback(now: TargetState, to: int | None = None) -> Order:
     if to is not None:
         return _back_to(now, current, to)
     if current.is_rollback and not _finished(now, current):
-        return deploy(now, newest) if _may_resume(now, current) else _issue(now, newest, current.earlier)
-    for place, release in enumerate(current.earlier):
-        if release.content != newest.content:
-            return _issue(now, release, current.earlier[place:])
+        return deploy(now, newest) if _may_resume(now, current) else _issue(now, newest, current.earlier, _KEPT + 1)
+    before = [each for each in current.earlier if each.content != newest.content]
+    if current.is_rollback:  # those that it went back past are kept for `--to` alone
+        before = sorted((each for each in before if each.number < current.earlier[0].number), key=lambda r: -r.number)
+    if before:
+        return _back_to_kept(now, current, before[0])
     other_way = ", or use `--to-group`" if is_node(now.target) and not current.to_group else ""
     raise SetupError(
         f"{now.target} has no good release before {newest.number}. Deploy the manifest that you want{other_way}."
@@ -82,20 +84,27 @@ def _back_to(now: TargetState, current: Order, number: int) -> Order:
     content = next((each.content for each in past if each.release == number), None)
     if content == current.release.content and (current.is_rollback or _was_good(now, current)):
         return deploy(now, current.release)
-    for place, release in enumerate(current.earlier):
+    for release in current.earlier:
         if release.content == content:
-            return _issue(now, release, current.earlier[place:])
+            return _back_to_kept(now, current, release)
     kept = {release.content for release in current.earlier}
     choices = ", ".join(str(each.release) for each in past if each.content in kept) or "none"
     why = "is not known" if content is None else "was never good, or its files are no longer kept"
     raise SetupError(f"release {number} of {now.target} {why}. Within reach: {choices}. Or deploy its manifest again.")
 
 
+def _back_to_kept(now: TargetState, current: Order, release: Release) -> Order:
+    """Every good release that was within reach stays so, and so this can be undone."""
+    left = [current.release] if _was_good(now, current) else []
+    kept = [release, *current.earlier, *left]  # a content keeps its oldest number, which tells what is before it
+    return _issue(now, release, kept, _KEPT + 1)
+
+
 def to_group(now: TargetState) -> Order:
     return replace(_issue(now, Release(number=0), ()), to_group=True)
 
 
-def _issue(now: TargetState, draft: Release, good: Iterable[Release]) -> Order:
+def _issue(now: TargetState, draft: Release, good: Iterable[Release], most_kept: int = _KEPT) -> Order:
     """It admits nobody yet: its files are still to be uploaded."""
     # A node's own release also outnumbers the group's that it replaces, so that its replies show the change.
     running = [report.running for report in now.reports if is_node(now.target) or report.running_target == now.target]
@@ -108,7 +117,7 @@ def _issue(now: TargetState, draft: Release, good: Iterable[Release]) -> Order:
         release=replace(draft, number=_highest(now, *running) + 1),
         stage="rolling",
         admitted=(),
-        earlier=tuple(earlier.values())[:_KEPT],
+        earlier=tuple(earlier.values())[:most_kept],
     )
     if len(msgspec.json.encode(order)) > MOST_ORDER_BYTES * 0.8:  # very large files: leave room for the waves
         order = replace(order, earlier=order.earlier[:1])

@@ -32,7 +32,7 @@ async def clear_node(mqtt: MqttSpec, node: str, discovery_topic: str) -> int:
         exact += [
             f"{root}/models/{model}" for model in member.served("models") if "+" not in model and "#" not in model
         ]
-        exact += [f"{root}/metrics", f"{root}/info", f"{root}/status"]
+        exact += [f"{root}/uplink", f"{root}/metrics", f"{root}/info", f"{root}/status"]
         found |= zip(exact, await store.retained(exact), strict=True)
         topics = [topic for topic, payload in found.items() if payload]
         for topic in topics:

@@ -9,6 +9,8 @@ from inferd.fleet.keys import Keyring
 from inferd.fleet.operator import planning
 from inferd.fleet.operator.broker_store import BrokerStore
 from inferd.fleet.operator.changes import ReleaseWithSites
+from inferd.fleet.operator.gates import Evaluations
+from inferd.fleet.operator.history import PastRelease, history_topic, read_history
 from inferd.fleet.operator.planning import TargetState
 from inferd.fleet.operator.roster import Member
 from inferd.fleet.release import File, Order, Release, is_node, unseal
@@ -62,6 +64,14 @@ class ReleaseReader:
         except Refused:
             return None
 
+    async def history(self, target: str) -> list[PastRelease]:
+        """Verified."""
+        (payload,) = await self._store.retained([history_topic(self._mqtt.prefix, target)])
+        try:
+            return read_history(payload, target, self._trusted)
+        except Refused:
+            return []
+
     async def last_good(self, state: TargetState) -> Release | None:
         """What the target's nodes run, as far as it is a release. A node without one of its own runs its group's."""
         if (release := planning.last_good(state)) is not None or not is_node(state.target):
@@ -70,6 +80,14 @@ class ReleaseReader:
         running = state.members[0].report
         releases = (order.release, *order.earlier) if order else ()
         return next((each for each in releases if order and running and running.holds(order.target, each.number)), None)
+
+
+async def past_evaluations(reader: ReleaseReader, state: TargetState, release: Release) -> Evaluations:
+    """Those that a release was deployed with, as far as the history of its target remembers."""
+    past = [*state.past]
+    if is_node(state.target) and (order := await reader.group_order(state.members[0])):
+        past += await reader.history(order.target)
+    return next((each.evaluations for each in past if each.content == release.content and each.evaluations), {})
 
 
 def following(state: TargetState) -> list[Member]:

@@ -7,14 +7,14 @@ trying a release may have been brought down by it, so it holds the next wave bac
 import math
 import re
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from fractions import Fraction
 from itertools import pairwise
 
 from inferd.fleet.operator.roster import Member
-from inferd.fleet.release import Order, is_node
+from inferd.fleet.release import ON_TRIAL, Order, is_node
 from inferd.fleet.report import UNDER_WAY, Report
 
 _FIRST_REPORT_S = 5.0  # a node with a `fleet` section reports as it connects
@@ -39,6 +39,7 @@ class Amount:
 
 
 EVERYONE = Amount(Fraction(100), percent=True)
+DEFAULT_WAVES = "1,10%,100%"
 
 
 def parse_waves(text: str) -> tuple[Amount, ...]:
@@ -82,6 +83,7 @@ class Rollout:
     """`order` is the first that this run signs, so a report that has seen it is no leftover.
 
     `signed` grows with the revisions that this run signs. `canaries` are a wave of their own, before `waves`.
+    With `changed_at`, which gives the models that change on a node, the first wave is a trial.
     """
 
     def __init__(
@@ -93,8 +95,13 @@ class Rollout:
         timeout_s: float,
         canaries: Sequence[str] = (),
         hold: bool = False,
+        changed_at: Callable[[str], Collection[str]] | None = None,
     ) -> None:
         self.admitted, self.wave = order.admitted, 0
+        self.unproven: list[str] = []  # the models whose stated trials the first wave did not prove
+        self._changed_at = changed_at
+        # A run that was interrupted after its first wave has had its trial.
+        self._is_on_trial = changed_at is not None and (order.is_on_trial or order.admitted == ())
         if order.admitted is None:
             waves = [EVERYONE]
         elif canaries:
@@ -102,10 +109,12 @@ class Rollout:
             waves = [first, *(wave for wave in waves if wave.percent or wave.value > first.value)]
         elif (order.admitted or hold) and len(waves) == 1:  # those of an interrupted run give their verdict first
             waves = [Amount(Fraction(1)), *waves]
+        elif self._is_on_trial and len(waves) == 1:  # by name at first, so that a node which joins later has no trial
+            waves = [EVERYONE, *waves]
         self.waves, self._signed = waves, signed
         self._order, self._max_failures, self._timeout_s = order, max_failures, timeout_s
         self._nodes: dict[str, _NodeProgress] = {}
-        self._in, self._canaries, self._hold = {*(order.admitted or ()), *canaries}, canaries, hold
+        self._in, self._canaries, self._hold = {*order.admitted_nodes, *canaries}, canaries, hold
 
     def hear(self, member: Member, now: float) -> None:
         node = self._nodes.setdefault(member.name, _NodeProgress(member))
@@ -144,7 +153,7 @@ class Rollout:
             count = Counter(results.values())
             present = len(self._nodes) - count[NodeResult.OFFLINE] - count[NodeResult.OVERRIDDEN]
             allowed = failures_allowed(self._max_failures, present)
-            if count[NodeResult.FAILED] > allowed:
+            if count[NodeResult.FAILED] > allowed or (self._is_on_trial and self._has_failed_trial(results)):
                 return RolloutEnd.HALTED
             if count[NodeResult.UPDATING]:
                 return None
@@ -157,9 +166,22 @@ class Rollout:
                 return RolloutEnd.STALLED
             if unproven_canaries := {results.get(name) for name in self._canaries} - {NodeResult.DONE}:
                 return RolloutEnd.HALTED if NodeResult.FAILED in unproven_canaries else RolloutEnd.STALLED
+            self._is_on_trial &= not count[NodeResult.DONE]
             if self._hold:
+                self._admit(now)
                 return RolloutEnd.HELD
             self.wave += 1
+
+    def _has_failed_trial(self, results: dict[str, NodeResult]) -> bool:
+        """However many failures are allowed: no later wave would try it."""
+        order, reports = self._order, {name: self.report(name) for name in self._in if name in self._nodes}
+        reports = {name: it for name, it in reports.items() if it and it.wants(order.target, order.release.number)}
+        figures = [pair for report in reports.values() if report for pair in report.shadow.items()]
+        updating = (reports.get(name) for name in self._in if results.get(name) is NodeResult.UPDATING)
+        if all(report and report.state == "probation" for report in updating):
+            proven = {model for model, each in figures if each.verdict == "agrees"}
+            self.unproven = sorted({model for model, each in figures if each.verdict == "unproven"} - proven)
+        return bool(self.unproven) or any(each.verdict == "disagrees" for _, each in figures)
 
     def winding_down(self, halt: Order) -> bool:
         """Whether an online node may still be serving a release that has been halted."""
@@ -183,15 +205,17 @@ class Rollout:
             waiting = sorted((name for name in present if name not in self._in), key=self._wave_order)
             lacking = math.ceil(self.waves[self.wave].of(len(present))) - (len(present) - len(waiting))
             self._in.update(() if self._canaries and not self.wave else waiting[: max(lacking, 0)])
-            self.admitted = tuple(sorted(self._in))
+            self.admitted = (*sorted(self._in), *[ON_TRIAL] * (self._is_on_trial and bool(self._in)))
         for name, node in self._nodes.items():
             if node.owed_since is None and node.member.online and self._admits(name):
                 node.owed_since = now
 
-    def _wave_order(self, name: str) -> tuple[bool, bool]:
-        """A node that is unwell already says little about a release."""
-        member = self._nodes[name].member
-        return member.report is None, member.info.get("health") != "ok"
+    def _wave_order(self, name: str) -> tuple[bool, bool, int, bool]:
+        """A node says little about a release if it has no inputs to try it on, or is unwell already."""
+        member, report = self._nodes[name].member, self._nodes[name].member.report
+        changed = self._changed_at(name) if self._changed_at and self._is_on_trial else ()
+        tried = len({*changed} & {*(report.held if report else ())})
+        return report is None, not changed, -tried, member.info.get("health") != "ok"
 
     def _result(self, node: _NodeProgress, now: float) -> NodeResult:
         member, report, order = node.member, node.member.report, self._order
