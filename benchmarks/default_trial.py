@@ -43,7 +43,9 @@ def families(folder):
         damaged, equal = variants(own, seed)
         nudged.append({"file": equal})
     onnx = {"file": DATA / "models/onnx/mobilenet_v2_1.0_224_int8_per_tensor.onnx"}
-    yield {"file": MODEL}, pictures(PICTURES, 40, 1), [*nudged[:7], onnx], [{"file": damaged}]
+    named = {"labels": DATA / "labels/imagenet_labels.txt"}  # the ONNX model has no background, so its numbers differ
+    like = [each | named for each in (*nudged[:7], onnx)]
+    yield {"file": MODEL} | named, pictures(PICTURES, 40, 1), like, [{"file": damaged} | named]
     coco, names = DATA / "eval/coco_val128", (DATA / "labels/coco80.txt").read_text().split("\n")[:80]
     v5, v5_8 = ({"file": YOLOS / f"yolov5n-{kind}.tflite", "labels": names} for kind in ("fp16", "int8"))
     yield v5, pictures(coco, 24, 2), [v5_8, v5], [v5 | {"labels": [names[1], names[0], *names[2:]]}]

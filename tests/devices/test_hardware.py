@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from inferd.devices import scan
 from inferd.manifest.loader import load_manifest
+from tests.doubles.hefs import hef
 from tests.doubles.rig import nef
 from tests.doubles.traffic import Traffic, burst
 from tests.support import tflite
@@ -73,7 +74,9 @@ def test_real_devices_agree_with_the_cpu_and_recover(tmp_path, broker, bus):
 def test_the_same_check_passes_on_the_doubles(rig, twins, tmp_path):
     rig.plug_coral()
     rig.plug_kneron()
+    rig.plug_hailo()
     models = {"colours": twins(), "stick": {"kneron_file": str(nef(tmp_path / "model.nef")), "task": "classify"}}
+    models["card"] = {"file": models["colours"]["file"], "hailo_file": str(hef(tmp_path / "model.hef"))}
     manifest = {"version": 1, "models": models, "accelerators": {"kneron": {"firmware_dir": str(rig.firmware_dir)}}}
     (tmp_path / "inferd.yaml").write_text(json.dumps(manifest))
     (tmp_path / "red.jpg").write_bytes(tflite.picture("red"))
@@ -83,3 +86,4 @@ def test_the_same_check_passes_on_the_doubles(rig, twins, tmp_path):
     assert result.returncode == 0, result.stdout + result.stderr
     assert "edgetpu:usb/2-1: colours takes" in result.stdout
     assert "kneron:usb/1-3: stick takes" in result.stdout
+    assert "hailo:pci/0000:01:00.0: card takes" in result.stdout

@@ -58,6 +58,8 @@ class Bus:
         counts = {"opens": [], "second_openers": 0, "runs": 0, "swaps": 0, "uploads": 0, "closes": 0, "nef_loads": 0}
         device = self._devices.setdefault(name, {"name": name, **counts, "most_queued": 0})
         device |= SETTINGS | KNERON_SETTINGS | {"owner": None, "token": 0, "present": True} | settings
+        if device["chip"].startswith("hailo"):
+            return self._insert(device)
         if device["chip"] != "apex":
             return self._attach(device)
         self._bed.add(descriptions.pci(name))
@@ -67,6 +69,8 @@ class Bus:
         device = self._devices[name]
         device["present"] = False
         self.cut(_, name)
+        for path in device.get("paths", ()):
+            self._bed.remove(path)
         self._detach(device)
 
     def cut(self, _, name):
@@ -91,6 +95,9 @@ class Bus:
 
     def ports(self, _):
         return [name for name, each in self._devices.items() if each["present"] and each["chip"].startswith("KL")]
+
+    def hailos(self, _):
+        return [name for name, each in self._devices.items() if each["present"] and each["chip"].startswith("hailo")]
 
     def open(self, link, name, options):
         device = self._devices.get(name)
@@ -151,6 +158,16 @@ class Bus:
         if device := self._owners.pop(link, None):
             device["token"] = 0
             self._claim(device, None)
+
+    def _insert(self, device):
+        number = int(device["name"].split(":")[1]) - 1
+        card, node = descriptions.hailo(device["name"], device["chip"], number)
+        module = self._bed.root / "sys/module" / ("hailo1x_pci" if device["chip"] == "hailo10h" else "hailo_pci")
+        module.mkdir(parents=True, exist_ok=True)
+        (module / "version").write_text(f"{device['driver']}\n")
+        device |= {"node": None, "paths": [descriptions.hailo_path(number), f"/devices/pci0000:00/{device['name']}"]}
+        self._bed.add(card)
+        return device["driver"] and self._bed.add(node)
 
     def _outcome(self, device, step):
         faults = device["faults"] = dict(device["faults"])

@@ -61,3 +61,15 @@ def apex(name):
     attributes = {"temp": 51550, "trip_point0_temp": 84800, "trip_point2_temp": 94800, "status": "ALIVE"}
     attributes |= {"is_device_owned": 0, "device_owner": 0}
     return _entry(apex_path(name), {"SUBSYSTEM": "apex", "DEVNAME": f"/dev/{name}"}, attributes, [f"N: {name}=00"])
+
+
+def hailo(address, chip, number):
+    """The card, and its driver's entry."""
+    card = {"vendor": "0x1e60", "device": "0x45c4" if chip == "hailo10h" else "0x2864"}
+    properties = {"SUBSYSTEM": "hailo_chardev", "DEVNAME": f"/dev/hailo{number}"}
+    node = _entry(hailo_path(number), properties, {"board_location": address}, [f"N: hailo{number}=00"])
+    return _entry(f"/devices/pci0000:00/{address}", {"SUBSYSTEM": "pci"}, card), node
+
+
+def hailo_path(number):
+    return f"/devices/virtual/hailo_chardev/hailo{number}"

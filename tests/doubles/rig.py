@@ -40,7 +40,7 @@ class Rig:
             "LD_PRELOAD": PRELOAD,
             "UMOCKDEV_DIR": str(self.root),
             "LD_LIBRARY_PATH": str(libraries()),
-            "PYTHONPATH": str(HERE / "kneron"),
+            "PYTHONPATH": f"{HERE / 'kneron'}:{os.environ.get('INFERD_TEST_HAILO', HERE / 'hailo')}",
             "KP_VERSION": kp_version,
         }
 
@@ -58,6 +58,10 @@ class Rig:
 
     def plug_card(self, name="apex_0", **settings):
         self._ask("plug", name, {"chip": "apex", **settings})
+
+    def plug_hailo(self, address="0000:01:00.0", chip="hailo8", driver="4.23.0", **settings):
+        """`chip` is "hailo8", "hailo8l" or "hailo10h"."""
+        self._ask("plug", address, {"chip": chip, "driver": driver, **settings})
 
     def plug_kneron(self, port="1-3", chip="KL520", **settings):
         """`boot` may be "loader", "usb", "flash", "dfu" or "outdated"; by default, what that chip is sold with."""

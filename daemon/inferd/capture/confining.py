@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 from inferd.ipc.confinement import Confinement, listed_in, without_secrets
@@ -13,11 +14,12 @@ _NETWORK = (
 )
 _SOUND = ("/etc/asound.conf", "/etc/alsa", "/etc/group")
 _DECODERS = ("dri", "video*", "media*", "nvidia*", "dma_heap")  # in /dev
+_LIBCAMERA = ("/etc/libcamera", "/etc/udev", "/run/udev")
 _PLAYLISTS = (".m3u8", ".mpd", ".ffconcat")  # whose parts lie beside them
 
 
 def environment() -> dict[str, str]:
-    return without_secrets(os.environ, "ALSA_", "SSL_CERT_", "LIBVA_", "CUDA_", "http_proxy", "no_proxy")
+    return without_secrets(os.environ, "ALSA_", "SSL_CERT_", "LIBCAMERA_", "LIBVA_", "CUDA_", "http_proxy", "no_proxy")
 
 
 def confinement(source: SourceSpec, secrets: tuple[str, ...]) -> Confinement:
@@ -30,6 +32,9 @@ def confinement(source: SourceSpec, secrets: tuple[str, ...]) -> Confinement:
         settings = [*_SOUND, f"{os.environ.get('HOME')}/.asoundrc", *listed_in("ALSA_CONFIG_PATH", "ALSA_CONFIG_DIR")]
         readable += [*settings, *(named for file in settings for named in _named_in(file))]
         writable.append("/dev/snd")
+    elif kind == "picam":
+        readable += [*_LIBCAMERA, shutil.which("rpicam-vid")]
+        writable += [str(node) for pattern in ("v4l-subdev*", "vcio") for node in Path("/dev").glob(pattern)]
     elif kind == "device":
         writable.append(source.url)
     else:

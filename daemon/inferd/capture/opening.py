@@ -48,6 +48,8 @@ def open_video(source: SourceSpec, max_megapixels: float, trust: Trust | None = 
 
 
 def open_sound(source: SourceSpec, trust: Trust | None = None) -> InputContainer:
+    if source_kind(source.url) == "picam":
+        raise SourceError("is a camera with no microphone. Name one as alsa:DEVICE.")
     container = _open_microphone(source) if source_kind(source.url) == "alsa" else _open(source, "audio", {}, trust)
     if not container.streams.audio or container.streams.audio[0].codec_context is None:
         raise SourceError("has no sound that can be decoded. Turn on the camera's audio, or name another source.")

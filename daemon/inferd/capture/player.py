@@ -14,13 +14,14 @@ from inferd.capture.decoding import VideoDecoder
 from inferd.capture.errors import SourceError, check_size, explained
 from inferd.capture.idle import Idler
 from inferd.capture.messages import CaptureAnswer, Forget, Play, Want
-from inferd.capture.opening import in_real_time, is_recording, open_video
+from inferd.capture.opening import in_real_time, is_recording, open_video, pixel_bound
 from inferd.capture.pacing import JUMP_AFTER_S, LONGEST_REST_S, PacketQueue, patience_of
 from inferd.capture.playback import Playback
 from inferd.capture.recorder import ClipWriter, Recorder
 from inferd.capture.taps import Taps
 from inferd.capture.trust import Trust
 from inferd.capture.upright import Upright, is_full_range
+from inferd.manifest.streams import source_kind
 
 _CATCHING_UP_S = 1.2  # how long the streams may take over the frames that were kept, before any is skipped
 _SPARSE_KEYS = (
@@ -55,7 +56,7 @@ class Player:
     def _read(self) -> None:
         with self._playback.reporting():
             trust = self._playback.trust()
-            context, packets = self._open_pictures(trust) or self._open_video(trust)
+            context, packets = self._open_picam() or self._open_pictures(trust) or self._open_video(trust)
             independent = context.codec.intra_only or context.name == "png"
             self._recorder.open_writer = partial(self._clip_writer, context, independent)
             threading.Thread(target=self._decode, args=(context, independent), daemon=True).start()
@@ -79,6 +80,15 @@ class Player:
         upright = Upright(self._source.rotate, self._max_megapixels)
         upright.aspect = self._upright.aspect
         return Encoder(decoding(context, upright), independent, write)
+
+    def _open_picam(self) -> "tuple[VideoCodecContext, Iterator[av.Packet[av.VideoStream]]] | None":
+        if source_kind(self._source.url) != "picam":
+            return None
+        from inferd.capture.picam import Picam
+
+        camera = Picam(self._source)
+        container = camera.open(pixel_bound(self._max_megapixels))
+        return container.streams.video[0].codec_context, camera.packets(container)
 
     def _open_pictures(self, trust: Trust) -> "tuple[VideoCodecContext, Iterator[av.Packet[av.VideoStream]]] | None":
         if not self._source.url.lower().startswith(("http:", "https:")):

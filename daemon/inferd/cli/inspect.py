@@ -69,6 +69,7 @@ def _facts(file: Path, given: dict[str, str]) -> dict[str, Any]:
         "stateful": model.stateful,
         "optimized": bool(info and info.optimized),
         "quantizable": model.quantizable,
+        "chip": model.chip or None,
         "custom_operators": model.custom_operators,
         "problem": problem,
         "manifest": {"models": {as_name(click.format_filename(file.stem), "model"): entry}},
@@ -129,6 +130,8 @@ def _summary(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "SHA-256", facts["sha256"]
     yield "Task", facts["task"] or "not known; see the last line"
     yield "Labels", f"{len(labels)}: {listed}" if labels else "none in the file"
+    if facts["chip"]:
+        yield "Chip", facts["chip"]
     if facts["stateful"]:
         yield "State", "kept between runs, inside a session or stream"
     if facts["custom_operators"]:

@@ -17,6 +17,7 @@ class DeviceKind:
     holds_one_file = False  # at a time, for however many models
     crowded = ""  # the cause and the fix when there are more such files than devices
     resets_on_load = False  # it leaves the bus for a moment while a model loads
+    builds = False  # a first load may compile the model, for many minutes
 
     def find(self, accelerators: Accelerators) -> list[Device]:
         return []
@@ -31,6 +32,10 @@ class DeviceKind:
 
     def runtime_dir(self, device: Device, accelerators: Accelerators) -> str | None:
         """A folder of Python packages that its worker must prefer to inferd's own."""
+        return None
+
+    def misfit(self, device: Device, path: str) -> str | None:
+        """The cause and the fix if it cannot run this file of its own kind, as far as that shows without opening it."""
         return None
 
 

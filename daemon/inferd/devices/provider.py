@@ -1,5 +1,7 @@
 """ONNX Runtime's execution providers. They are named in the manifest, and found if a build of the runtime is."""
 
+import os
+
 from inferd.core.devices import Device
 from inferd.devices import libraries
 from inferd.devices.kind import DeviceKind
@@ -8,6 +10,7 @@ from inferd.manifest.local import Accelerators, ProviderSpec
 
 class ProviderKind(DeviceKind):
     accelerator = "inferd.runtimes.provider:Provider"
+    builds = True
 
     def find(self, accelerators: Accelerators) -> list[Device]:
         return [_device(name, spec) for name, spec in accelerators.providers.items()]
@@ -32,6 +35,8 @@ def _device(name: str, spec: ProviderSpec) -> Device:
         f"The {missing}. Install the build that has {spec.provider} into a folder, "
         f"and name that as accelerators.providers.{name}.runtime_dir."
     )
+    if spec.library and not os.access(spec.library, os.R_OK):
+        problem = f"Its plugin, {spec.library}, cannot be read. Correct accelerators.providers.{name}.library."
     return Device(
         id=f"provider:{name}", kind="provider", usable=not problem, problem=problem, product=spec.provider, path=folder
     )

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from inferd.core.bundles import Bundle
 from inferd.core.model_info import ModelInfo
 from inferd.engine.sizing import check_size, fixed_batch, one_row, with_size
-from inferd.errors import model_error
+from inferd.errors import InferenceError, model_error
 from inferd.formats import FORMATS, describe
 from inferd.formats.description import Description, Tensor
 from inferd.formats.ultralytics import from_label_file
@@ -20,6 +20,8 @@ from inferd.manifest.models import MODEL_KEYS
 from inferd.tasks import make_task
 from inferd.tasks.audio import Audio, with_audio
 from inferd.tasks.base import ModelContext
+
+HEF_KEY = FORMATS["hef"].file_key
 
 
 class Described:
@@ -81,7 +83,29 @@ def describe_bundle(bundle: Bundle, limits: Limits) -> ModelInfo | None:
     file = reference(files)
     if file is None and bundle.files.keys() & MODEL_KEYS:
         return None
+    if HEF_KEY in files:
+        compiled_apart(bundle, files, limits)
     return Described(bundle, files, file or Description(), limits).info
+
+
+def compiled_apart(bundle: Bundle, files: dict[str, Description], limits: Limits) -> Described:
+    """A HEF has tensors of its own, and takes its task, labels and threshold from its twin."""
+    spec, own, twin = bundle.spec, files[HEF_KEY], reference(files)
+    if all(tensor.rescaled for tensor in own.inputs):  # the compiler has put `normalize` into it
+        spec = replace(spec, normalize=None)
+    if twin is own or twin is None:
+        return Described(replace(bundle, spec=spec), files, own, limits)
+    shown, name = Described(bundle, files, twin, limits).info, bundle.files[HEF_KEY].name
+    if shown.task == "tensors" or spec.code:
+        raise model_error(f"{name} and its twin have different tensors, so they need a task. Serve them as two models.")
+    activation = "none" if any(tensor.role == "probabilities" for tensor in own.outputs) else spec.activation
+    spec = replace(spec, task=shown.task, threshold=shown.threshold, decoder=None, activation=activation)
+    if shown.labels and spec.labels is None:
+        own = replace(own, packed={"labels.json": msgspec.json.encode([label or "???" for label in shown.labels])})
+    try:
+        return Described(replace(bundle, spec=spec), files, own, limits)
+    except InferenceError as error:
+        raise model_error(f"{name} does not do what its twin does: {error}") from None
 
 
 def read_files(bundle: Bundle, limits: Limits) -> dict[str, Description]:
@@ -90,9 +114,11 @@ def read_files(bundle: Bundle, limits: Limits) -> dict[str, Description]:
     for key in dict.fromkeys(each.file_key for each in FORMATS.values()):
         if source := bundle.files.get(key):
             file = files[key] = describe(Path(source.path).read_bytes(), source.name)
+            if key == HEF_KEY and file.format != "hef":
+                raise model_error(f"{source.name} is no HEF. Give it as `file`, and its compiled form as `{key}`.")
             if FORMATS[file.format].file_key != key:
                 raise model_error(f"{source.name} {FORMATS[file.format].misplaced}")
-            if (first := next(iter(files))) != key and (difference := _difference(files[first], file)):
+            if key not in (first := next(iter(files)), HEF_KEY) and (difference := _difference(files[first], file)):
                 raise model_error(
                     f"{bundle.files[first].name} and {source.name} are not the same model: {difference}. "
                     f"Compile `{key}` from `{first}`."

@@ -14,7 +14,7 @@ from inferd.core.bundles import Bundle
 from inferd.core.model_info import TensorInfo
 from inferd.core.signals import Window
 from inferd.engine import batches
-from inferd.engine.describing import Described, read_files, reference, same_steps
+from inferd.engine.describing import Described, compiled_apart, read_files, reference, same_steps
 from inferd.engine.usual_input import usual_input
 from inferd.errors import InferenceError, bad_request, model_error, too_large
 from inferd.formats.description import Description, Tensor, from_tensors
@@ -79,7 +79,11 @@ class ResidentModel:
         file = reference(files) or Description()
         if executor:
             file = replace(from_tensors(executor.inputs, executor.outputs), packed=file.packed)
-        described = Described(self.bundle, files, file, self._accelerator.setup.limits)
+        limits, is_hef = self._accelerator.setup.limits, self._own_file is not None and self._own_file.format == "hef"
+        described = (
+            compiled_apart(self.bundle, files, limits) if is_hef else Described(self.bundle, files, file, limits)
+        )
+        file = files[self._accelerator.file_key] if is_hef else file
         self.task, self.ports, self.info = described.task, described.ports, described.info
         self._file, self._batch = described.file, described.batch
         self._audio = self.task if isinstance(self.task, Audio) else None

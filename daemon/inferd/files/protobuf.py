@@ -59,6 +59,11 @@ class ProtoMessage:
     def integer(self, number: int) -> int:
         return [0, *self.integers(number)][-1]
 
+    def real(self, number: int) -> float:
+        """A float or a double."""
+        blob = [bytes(4), *self.blobs(number)][-1]
+        return float(memoryview(bytes(blob)).cast("f" if len(blob) == 4 else "d")[0])
+
     def without(self, *numbers: int) -> bytes:
         """The message's bytes less some fields. Others may be appended."""
         return b"".join(field.encoded for field in self.fields if field.number not in numbers)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from inferd.errors import excerpt, model_error
+from inferd.files.hef import HEF_MAGIC
 from inferd.files.onnx_weights import ONNX_MAGIC, read_whole
 from inferd.formats.description import Description
 from inferd.manifest.device_kinds import file_key
@@ -41,6 +42,13 @@ FORMATS = {
         "is an ONNX model, which no Edge TPU runs. Give it as `file`.",
         "inferd.formats.onnx",
         (0, ONNX_MAGIC),
+    ),
+    "hef": Format(
+        "hailo",
+        "is compiled for a Hailo, and runs nowhere else. "
+        "Give it as `hailo_file`, and the model that it came from as `file` for the CPU.",
+        "inferd.formats.hef",
+        (0, HEF_MAGIC),
     ),
 }
 

@@ -9,6 +9,7 @@ from inferd.core.model_info import Quantization, TensorInfo
 
 EDGETPU_OPERATOR = "edgetpu-custom-op"
 POST_PROCESS_OPERATOR = "TFLite_Detection_PostProcess"
+NMS_BY_CLASS = "nms_by_class"  # the role of HailoRT's list of boxes
 LEAST_PATCH = 14  # pixels a side. No convolutional network strides so far
 SCORE_PER_LOGIT = 1 / 8  # a sigmoid's mean slope from -4 to 4
 POST_PROCESS_ROLES = ("boxes", "classes", "scores", "count")
@@ -93,6 +94,7 @@ class Description(Struct, frozen=True, kw_only=True):
     fitted: bool = False  # by scikit-learn or its like: each row of a batch is a sample by itself
     has_open_width: bool = False  # of its picture, in the file. Its height may be open too
     custom_operators: tuple[str, ...] = ()
+    chip: str = ""  # that a HEF was compiled for
     cache_token: int = 0  # compiled models that share a non-zero one stay on an Edge TPU together
     variables: int = 0  # tensors of state that `reset_all_variables` clears
     resources: int = 0  # tensors of state that only a new interpreter clears

@@ -21,7 +21,10 @@ from msgspec import Struct
 
 # The variables that the loader, Python and the runtimes read. UMOCKDEV_ is for devices replayed by umockdev.
 _KEPT_NAMES = frozenset(("PATH", "HOME", "LANG", "TZ", "TMPDIR", "GLIBC_TUNABLES", "ASAN_OPTIONS", "UBSAN_OPTIONS"))
-_KEPT_PREFIXES = ("LD_", "LC_", "PYTHON", "MALLOC_", "OMP_", "ORT_", "TF_CPP_", "LIBUSB_", "KP_", "QEMU_", "UMOCKDEV_")
+_KEPT_PREFIXES = (
+    *("LD_", "LC_", "PYTHON", "MALLOC_", "OMP_", "ORT_", "TF_CPP_", "QEMU_", "UMOCKDEV_"),
+    *("LIBUSB_", "KP_", "HAILO"),
+)
 
 _ALLOW, _ERRNO, _EQUAL, _GREATER = 0x7FFF0000, 0x00050000, 4, 6  # seccomp.h
 # Ways round the rule on sockets, ways into other processes, and parts of the kernel that no model needs.

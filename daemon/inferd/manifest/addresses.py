@@ -65,6 +65,8 @@ def source_url_fault(url: str) -> str | None:
         return "names a broker. Write mqtt:TOPIC, and give any other broker as `broker`, in `sources`."
     if url.startswith("mqtt:"):
         return topic_filter_fault(url.removeprefix("mqtt:"))
+    if url.startswith("picam:") and not re.fullmatch("picam:[0-9]{1,2}", url):
+        return "names no camera. Write picam:0, or a number from `rpicam-vid --list-cameras`."
     if url == "alsa:":
         return "names no device. Write alsa:default, or a name from `arecord -L`."
     if "://" not in url or url.startswith("file://"):

@@ -11,6 +11,7 @@ class KindEntry(NamedTuple):
 
 DEVICE_KINDS = {
     "edgetpu": KindEntry("inferd.devices.coral", "The same model compiled for the Edge TPU"),
+    "hailo": KindEntry("inferd.devices.hailo", "The same model as a Hailo .hef"),
     "kneron": KindEntry("inferd.devices.kneron", "The same model as a Kneron .nef"),
     "delegate": KindEntry("inferd.devices.delegate", section="delegates"),
     "provider": KindEntry("inferd.devices.provider", section="providers"),

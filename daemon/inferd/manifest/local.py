@@ -52,6 +52,10 @@ class EdgeTpuSpec(Section, frozen=True, kw_only=True):
     options: Annotated[dict[str, str], about("Passed to libedgetpu as typed")] = {}
 
 
+class HailoSpec(Section, frozen=True, kw_only=True):
+    runtime_dir: Annotated[Folder | None, about("The folder of `hailo_platform`. Default: Debian's")] = None
+
+
 class KneronSpec(Section, frozen=True, kw_only=True):
     firmware_dir: Annotated[Folder, about("The folder of Kneron's firmware")] = "/opt/kneron/firmware"
     runtime_dir: Annotated[Folder | None, about("A folder with Kneron's `kp` package")] = None
@@ -66,6 +70,7 @@ class DelegateSpec(Section, frozen=True, kw_only=True):
 class ProviderSpec(Section, frozen=True, kw_only=True):
     provider: Annotated[Text, about("ONNX Runtime's name for it, such as OpenVINOExecutionProvider")]
     options: Annotated[dict[str, str], about("Passed to the provider as typed")] = {}
+    library: Annotated[Folder | None, about("The path of its plugin, if it is one")] = None
     runtime_dir: Annotated[Folder | None, about("A folder with the build of onnxruntime that has the provider")] = None
     paths: Annotated[tuple[Folder, ...], about("Further files and folders that its worker may read and write")] = ()
 
@@ -75,6 +80,7 @@ class Accelerators(Section, frozen=True, kw_only=True):
 
     cpu: Annotated[CpuSpec, about("The processor")] = CpuSpec()
     edgetpu: Annotated[EdgeTpuSpec, about("Coral Edge TPUs")] = EdgeTpuSpec()
+    hailo: Annotated[HailoSpec, about("Hailo-8, 8L and 10H")] = HailoSpec()
     kneron: Annotated[KneronSpec, about("Kneron KL520 and KL720")] = KneronSpec()
     delegates: Annotated[dict[Name, DelegateSpec], about("External TFLite delegates, named for `run_on`")] = {}
     providers: Annotated[dict[Name, ProviderSpec], about("ONNX Runtime execution providers, named for `run_on`")] = {}

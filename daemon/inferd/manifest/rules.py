@@ -165,7 +165,7 @@ class Rules:
                 known = kind in DEVICE_KINDS and kind != "cpu" and device.startswith(("usb/", "pci/"))
             else:
                 known = entry in DEVICE_KINDS
-            needed = file_key(kind)
+            needed = "file" if entry in named else file_key(kind)
             if not known:
                 fix = "Use an id from `inferd probe`." if colon else suggestion(entry, [*DEVICE_KINDS, *named])
                 yield key, f"{quoted(entry)} is no accelerator, nor in `accelerators.delegates` or `providers`. {fix}"

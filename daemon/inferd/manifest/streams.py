@@ -22,7 +22,7 @@ from inferd.manifest.values import (
 
 VIDEO_SUFFIXES = (".avi", ".flv", ".h264", ".h265", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".ts", ".webm")
 SOUND_SUFFIXES = (".aac", ".flac", ".m4a", ".mp3", ".ogg", ".opus", ".wav")
-SourceKind = Literal["mqtt", "url", "device", "alsa", "file", "name"]
+SourceKind = Literal["mqtt", "url", "device", "picam", "alsa", "file", "name"]
 Packed = Literal[
     "int8", "uint8", "int16", "uint16", "int32", "float32", "float64", "int16_be", "int32_be", "float32_be"
 ]
@@ -46,7 +46,7 @@ PlaceName = Annotated[
 class SourceSpec(Section, frozen=True, kw_only=True):
     """A camera or sensor of this machine."""
 
-    url: Annotated[Source, about("A URL, /dev/video0, alsa:DEVICE, a recording, or mqtt:TOPIC")]
+    url: Annotated[Source, about("A URL, /dev/video0, picam:0, alsa:DEVICE, a recording, or mqtt:TOPIC")]
     password_file: Annotated[SecretFile | None, about("A file that holds the user's password")] = None
     ca_file: Annotated[File | None, about("Verify an encrypted camera or broker against this certificate")] = None
     verify: Annotated[bool, about("false: give the login to whoever answers, whatever its certificate")] = True
@@ -132,6 +132,8 @@ def source_kind(source: str) -> SourceKind:
         return "device" if source.startswith(("/dev/video", "/dev/v4l/")) else "file"
     if source.startswith("mqtt:"):
         return "mqtt"
+    if source.startswith("picam:"):
+        return "picam"
     if source.startswith("alsa:"):
         return "alsa"
     return "url" if "://" in source else "name"

@@ -12,6 +12,7 @@ from inferd.core.jobs import Form, Pin
 from inferd.core.model_info import ModelInfo
 from inferd.errors import Status
 from inferd.ipc.messages import ModelReport
+from inferd.manifest.device_kinds import file_key
 from inferd.protocol.routing import read_routing
 from inferd.util.backoff import Backoff
 from inferd.util.buffers import Payload
@@ -49,7 +50,8 @@ class LoadedModel:
     _crashes: int = 0  # of CPU workers that were describing or loading it, in a row
 
     def wants(self, device: Device) -> bool:
-        return self.fault is None and any(map(device.matches, self.bundle.spec.preference()))
+        has_file = device.kind == CPU.kind or file_key(device.kind) in self.bundle.files  # a delegate may be `hailo`
+        return self.fault is None and has_file and any(map(device.matches, self.bundle.spec.preference()))
 
     def has_failed(self, device: Device) -> bool:
         return device.id in self.failures and self.failures[device.id].retry_at > 0

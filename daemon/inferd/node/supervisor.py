@@ -26,7 +26,7 @@ from inferd.node.loaded_model import LoadedModel, assign_files
 from inferd.node.metrics import Tallies
 from inferd.node.scheduler import Scheduler
 from inferd.node.worker import Worker
-from inferd.node.worker_state import DOWN, RETIRED, WorkerExit, WorkerState
+from inferd.node.worker_state import DOWN, LOAD_S, RETIRED, WorkerExit, WorkerState
 from inferd.util.free_memory import free_bytes
 
 log = logging.getLogger(__name__)
@@ -134,13 +134,15 @@ class Supervisor:
         if not model.described:
             return model.has_failed(CPU) or all(worker.state.given_up for worker in self._cpus)
         pending = [worker.state for worker in self.workers if self._coming(model, worker.state)]
-        if everywhere or not self.scheduler.placements[model.bundle.id].tiers:
+        if not self.scheduler.placements[model.bundle.id].tiers:
             return not pending
+        if everywhere:  # a long build goes on while another device answers
+            return all(self._builds_since(state) + LOAD_S <= self._loop.time() for state in pending)
         return not any(state.on_cpu for state in pending)
 
     def absence(self, model: LoadedModel, run_on: str) -> str | None:
         """Why a model is not being served on this entry of its `run_on`, if it is not."""
-        if self._holders(model, run_on):
+        if not all(state.is_building for state in self._holders(model, run_on)):
             return None
         for device in self.accelerators():
             if device.matches(run_on):
@@ -149,6 +151,8 @@ class Supervisor:
                     return f"{device.id}: {failure.error if failure else device.problem}"
                 if worker is not None and _sole_file(model, worker.state) != self._files.get(device.id):
                     return worker.state.kind.crowded
+                if worker is not None and worker.state.is_building:
+                    return f"{device.id} is preparing a model, which may take minutes the first time."
                 return None if device is CPU else f"{device.id} is starting."
         return devices.absence(run_on, self._manifest.accelerators)
 
@@ -317,6 +321,7 @@ class Supervisor:
         if wanted and model.may_try(CPU, self._loop.time()) and all(name in state.loaded for state in wanted):
             model.forget(CPU)  # the copy that failed is no longer needed
         tiers = [holders for run_on in preference if (holders := self._holders(model, run_on))]
+        tiers = [tier for tier in tiers if not all(state.is_building for state in tier)] or tiers
         own_faults = (fault.error for device, fault in model.failures.items() if device == CPU.id or not fault.crashed)
         displaced = self._staging is not None and model not in self._staging
         displaced = displaced and any(_sole_file(model, worker.state) for worker in self._others.values())
@@ -331,8 +336,11 @@ class Supervisor:
         model.placed_at = math.inf if tiers or absence else min(model.placed_at, self._loop.time())
         self.scheduler.place(name, tiers, (model.info and model.info.cache_token) or name, absence)
 
+    def _builds_since(self, state: WorkerState) -> float:
+        return self._all[state].load_began if state.is_building else math.inf
+
     def _wake_for_retries(self, now: float) -> None:
-        times = [state.retry_at for state in self._all if state.phase is DOWN]
+        times = [state.retry_at if state.phase is DOWN else self._builds_since(state) + LOAD_S for state in self._all]
         times += [failure.retry_at for model in self.models.values() for failure in model.failures.values()]
         if self._timer is not None:
             self._timer.cancel()

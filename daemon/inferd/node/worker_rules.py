@@ -32,6 +32,7 @@ def confinement(device: Device, manifest: Manifest) -> Confinement:
     folders = (getattr(settings, key, None) for key in ("runtime_dir", "firmware_dir"))
     readable = [*_DRIVERS, *_linker_folders(), *filter(None, folders), *_beside(library)]
     own = [*getattr(settings, "paths", ()), *getattr(settings, "options", {}).values()]
+    own += [str(Path(state_dir, "providers"))] if state_dir and device.kind == "provider" else []
     writable = ["/dev", "/sys", *listed_in("UMOCKDEV_DIR"), *(path for path in own if path.startswith("/"))]
     return Confinement(tuple(writable), tuple(readable), secrets, "local")
 

@@ -21,7 +21,7 @@ from inferd.util.backoff import Backoff
 
 RETIRED = "is no longer needed"
 _OPEN_S = 45.0  # a vendor's library may search 25 s for a missing device
-_LOAD_S = 60.0  # on top of the model's `timeout_ms`
+LOAD_S, _BUILD_S = 60.0, 3600.0  # on top of the model's `timeout_ms`
 _STEADY_S = 30.0
 _numbers = itertools.count(1)
 
@@ -87,6 +87,10 @@ class WorkerState:
     def given_up(self) -> bool:
         """Whether jobs should stop waiting for it. It is still tried, with back-off."""
         return self._opened_at == math.inf and self._failures > (4 if self.on_cpu else 1)
+
+    @property
+    def is_building(self) -> bool:
+        return self.kind.builds and self.phase is LOADING
 
     def start(self, now: float) -> None:
         self._move("start", now)
@@ -191,6 +195,7 @@ class WorkerState:
         if self.jobs and self.phase is not ENDING:
             self.due = now + self.jobs[0].timeout_s
         elif self.phase in (DESCRIBING, LOADING, CHECKING):
-            self.due = now + self._timeout_s + (0 if self.phase is CHECKING else _LOAD_S)
+            loading_s = _BUILD_S if self.kind.builds else LOAD_S
+            self.due = now + self._timeout_s + (0 if self.phase is CHECKING else loading_s)
         else:
             self.due = now + _OPEN_S if self.phase is OPENING else math.inf

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -34,9 +34,10 @@ _NOISE = re.compile(
 )
 _SHARED_WEIGHTS = "Attempt to replace the existing tensor"  # `x64quantprecision` converts such ones twice
 _FEW_VALUES = 1 << 14
-_FATAL_ONLY = 4  # of the log's levels: every other message also comes as an exception
+FATAL_ONLY = 4  # of the log's levels: every other message also comes as an exception
 
 
+@cache
 def onnx_runtime() -> Any:
     """The module, imported so that it reports to nobody."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -46,13 +47,13 @@ def onnx_runtime() -> Any:
         raise model_error(str(error)) from None
     runtime = import_module("onnxruntime")
     runtime.disable_telemetry_events()
-    runtime.set_default_logger_severity(_FATAL_ONLY)
+    runtime.set_default_logger_severity(FATAL_ONLY)
     return runtime
 
 
 def session_options(threads: int = 1, exact: bool = True) -> Any:
     options = onnx_runtime().SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, _FATAL_ONLY
+    options.intra_op_num_threads, options.log_severity_level = threads, FATAL_ONLY
     options.add_session_config_entry("session.load_model_format", "ONNX")  # the format that was checked
     options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads would keep their cores
     # Without VNNI, the quick 8-bit kernels of x86 saturate. ShuffleNet's top-1 then falls from 0.8 to 0.68.
@@ -60,7 +61,7 @@ def session_options(threads: int = 1, exact: bool = True) -> Any:
     return options
 
 
-def open_session(model: str | bytes, options: Any, providers: Sequence[Any] = ("CPUExecutionProvider",)) -> Any:
+def open_session(model: str | bytes, options: Any, providers: Sequence[Any] | None = ("CPUExecutionProvider",)) -> Any:
     """Without `enable_fallback`, a provider that fails would be swapped for the CPU in silence."""
     opened = partial(onnx_runtime().InferenceSession, sess_options=options, providers=providers, enable_fallback=0)
     try:

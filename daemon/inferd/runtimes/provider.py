@@ -4,6 +4,12 @@ The runtime hides a provider's troubles: one whose device is absent is swapped f
 same type. So a tiny model is run at the start and after each failure. If that fails too, the device is at fault.
 """
 
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +21,13 @@ from inferd.formats.description import Description
 from inferd.ipc.messages import Open
 from inferd.optimize.artifact import RewriteOptions
 from inferd.runtimes.base import Accelerator, Executor
-from inferd.runtimes.onnx import OnnxExecutor, onnx_runtime, open_session, said, session_options
+from inferd.runtimes.onnx import FATAL_ONLY, OnnxExecutor, onnx_runtime, open_session, said, session_options
+from inferd.runtimes.provider_cache import own_caches
+from inferd.util.memory_file import memory_file
 
 _TINY_SHAPE = (1, 1, 8, 8)
+_TENSORRT, _CUDA = "TensorrtExecutionProvider", "CUDAExecutionProvider"
+_WARNINGS = 2  # of the log's levels
 
 
 class Provider(Accelerator):
@@ -26,15 +36,38 @@ class Provider(Accelerator):
         name = setup.device.id.removeprefix("provider:")
         self.spec, self._key = setup.accelerators.providers[name], f"accelerators.providers.{name}"
         try:
-            available = onnx_runtime().get_available_providers()
+            runtime = onnx_runtime()
         except (InferenceError, ImportError) as error:
             raise DeviceError(f"Cannot import onnxruntime: {error}. Correct {self._key}.runtime_dir.") from None
-        if self.spec.provider not in available:
+        available = runtime.get_available_providers()
+        self._cache = Path(setup.state_dir, "providers", name) if setup.state_dir else None
+        self._devices = self._plugin_devices(runtime) if self.spec.library else []
+        if not self._devices and self.spec.provider not in available:
             raise DeviceError(
                 f"This build of onnxruntime has no {self.spec.provider}, only {', '.join(available)}. "
-                f"Install one that has it into a folder, and name that as {self._key}.runtime_dir."
+                f"Name a folder with one that has it as {self._key}.runtime_dir, or its plugin as `library`."
             )
+        # What TensorRT cannot take would otherwise run on the CPU.
+        self._helpers = [_CUDA] if self.spec.provider == _TENSORRT and _CUDA in available else []
         self.check_device()
+
+    def _plugin_devices(self, runtime: Any) -> list[Any]:
+        """The first that the plugin offers, of the type that the option `device_type` names."""
+        if not hasattr(runtime, "register_execution_provider_library"):
+            raise DeviceError(f"onnxruntime {runtime.__version__} takes no plugins. Install 1.23 or later.")
+        before = len(runtime.get_ep_devices())
+        try:
+            runtime.register_execution_provider_library(self.spec.provider, self.spec.library)
+        except Exception as error:  # noqa: BLE001 - the runtime's errors have no base class of their own
+            raise DeviceError(f"Its plugin does not load: {said(error)}. Check {self._key}.library.") from None
+        offered = runtime.get_ep_devices()[before:]
+        kind = self.spec.options.get("device_type", "").upper()
+        fitting = [each for each in offered if each.ep_name == self.spec.provider]
+        fitting = [each for each in fitting if kind not in ("CPU", "GPU", "NPU") or each.device.type.name == kind]
+        if not fitting:
+            has = ", ".join(f"{each.ep_name} on a {each.device.type.name}" for each in offered) or "no device"
+            raise self._fault(f"its plugin offers {has} on this machine")
+        return fitting[:1]
 
     def load(self, bundle: Bundle, file: Description | None, pictures: RewriteOptions | None) -> Executor:
         assert file is not None
@@ -42,22 +75,29 @@ class Provider(Accelerator):
             raise model_error(f"{self.setup.device.id} runs only ONNX models. Give an .onnx, or change `run_on`.")
         return _Provided(self, bundle, file, pictures is not None)
 
-    def open_session(self, model: str | bytes) -> Any:
-        """Operators that the provider lacks run on the CPU."""
+    def open_session(self, model: bytes, sha256: str) -> Any:
+        """Operators that the provider lacks run on the CPU. From bytes, since a path would be part of a cache's key."""
         options = session_options()
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-        session = open_session(model, options, [(self.spec.provider, self.spec.options)])
+        own = own_caches(self.spec.options, sha256, onnx_runtime().__version__, self._cache)
+        if self._devices:
+            options.add_provider_for_devices(self._devices, {k: v for k, v in own.items() if k != "device_type"})
+        session = open_session(model, options, None if self._devices else [(self.spec.provider, own), *self._helpers])
         if self.spec.provider not in session.get_providers():
-            raise self._fault("it finds no such device, or lacks a library")
+            raise LookupError("it finds no such device, or lacks a library")
         return session
 
     def check_device(self) -> None:
+        model = _tiny_model()
         try:
-            self.open_session(_tiny_model()).run(None, {"x": np.ones(_TINY_SHAPE, np.float32)})
-        except (DeviceError, MemoryError):
+            with _runtime_log() as logged:
+                session = self.open_session(model, hashlib.sha256(model).hexdigest())
+                session.run(None, {"x": np.ones(_TINY_SHAPE, np.float32)})
+        except MemoryError:
             raise
         except Exception as error:  # noqa: BLE001 - the runtime's errors have no base class of their own
-            raise self._fault(said(error)) from None
+            lacking = re.search(r"[^\s:/]+: cannot open shared object file", " ".join([*logged, str(error)]))
+            raise self._fault(lacking[0] if lacking else said(logged[0] if logged else error)) from None
 
     def _fault(self, reason: str) -> DeviceError:
         return DeviceError(
@@ -69,7 +109,7 @@ class _Provided(OnnxExecutor):
     _owner: Provider
 
     def new_session(self, threads: int) -> Any:
-        session = self._owner.open_session(self.path)
+        session = self._owner.open_session(Path(self.path).read_bytes(), self.source.sha256)
         parts = getattr(session, "get_provider_graph_assignment_info", None)  # since 1.24
         if parts and not any(part.ep_name == self._owner.spec.provider for part in parts()):
             raise model_error(
@@ -83,6 +123,24 @@ class _Provided(OnnxExecutor):
             return error
         self._owner.check_device()
         return super().failure(error)
+
+
+@contextmanager
+def _runtime_log() -> Iterator[list[str]]:
+    """The warnings that the runtime logs meanwhile, once the block has ended. Only they name a missing library."""
+    lines: list[str] = []
+    with os.fdopen(memory_file("inferd-log"), "rb") as log:
+        own = os.dup(2)
+        os.dup2(log.fileno(), 2)
+        onnx_runtime().set_default_logger_severity(_WARNINGS)
+        try:
+            yield lines
+        finally:
+            os.dup2(own, 2)
+            os.close(own)
+            onnx_runtime().set_default_logger_severity(FATAL_ONLY)
+            log.seek(0)
+            lines += re.findall(r"\[[EW]:onnxruntime[^\]]*\] ([^\n\x1b]+)", log.read(1 << 16).decode(errors="replace"))
 
 
 def _tiny_model() -> bytes:
