@@ -4,7 +4,7 @@ ARG BASE=debian:13-slim
 FROM $BASE AS build
 RUN apt-get update && apt-get install -qy --no-install-recommends \
     build-essential ca-certificates cmake libjpeg-dev python3-dev python3-venv
-COPY pyproject.toml CMakeLists.txt README.md /source/
+COPY pyproject.toml CMakeLists.txt LICENSE README.md /source/
 COPY daemon /source/daemon
 COPY native /source/native
 RUN python3 -m venv /opt/inferd && /opt/inferd/bin/pip install --no-cache-dir '/source[broker,frigate,http,onnx,video]'

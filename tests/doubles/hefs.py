@@ -22,7 +22,9 @@ def hef(path, chip="hailo8", classes=3, nms=False, size=32):
     core = encode(7, encode(1, core)) if chip == "hailo8l" else core
     operators = encode(8, encode(1, "core") + encode(4, core))
     if nms:
-        operators += encode(8, encode(3, encode(2, "net/nms")) + encode(5, encode(3, MOST_BOXES) + encode(4, classes)))
+        operators += encode(
+            8, encode(2, b"") + encode(3, encode(2, "net/nms")) + encode(5, encode(3, MOST_BOXES) + encode(4, classes))
+        )
     body = encode(1, encode(1, CHIPS[chip])) + encode(2, operators)
     notes = json.dumps({"chip": chip, "classes": classes, "most": MOST_BOXES * nms, "size": size}).encode()
     path.write_bytes((b"\x01HEF" + struct.pack(">II", 0, len(body))).ljust(32, b"\0") + body + notes)

@@ -5,7 +5,6 @@ import pytest
 from onnx import helper
 
 import inferd
-from inferd.util.boxes import iou
 from tests.support.data import real
 
 WHOLE = "models/yolo_copyleft/yolov8n_int8.onnx"
@@ -14,12 +13,8 @@ WHOLE = "models/yolo_copyleft/yolov8n_int8.onnx"
 def cut(path, form):
     """After the last convolution of the box branch and of the class branch, for each stride."""
     model = onnx.shape_inference.infer_shapes(onnx.load(real(WHOLE)))
-    graph, shapes = (
-        model.graph,
-        {it.name: [d.dim_value for d in it.type.tensor_type.shape.dim] for it in model.graph.value_info},
-    )
-    joins = [node for node in graph.node if node.op_type == "Concat" and shapes.get(node.output[0], [0, 0])[1] == 144]
-    pairs, names = [node.input for node in joins if len(shapes[node.output[0]]) == 4], []
+    graph, names = model.graph, []
+    pairs = [[f"/model.22/{branch}.{n}/{branch}.{n}.2/Conv_output_0" for branch in ("cv2", "cv3")] for n in range(3)]
 
     def after(name, operator, *constants, **attributes):
         for place, values in enumerate(constants):
@@ -28,11 +23,12 @@ def cut(path, form):
         graph.node.append(helper.make_node(operator, inputs, [f"{name}/{operator}"], **attributes))
         return f"{name}/{operator}"
 
-    for join, (box, scores) in zip(joins, pairs, strict=False):
+    for box, scores in pairs:
         if form == "rockchip":
             names += [box, shares := after(scores, "Sigmoid"), after(shares, "ReduceSum", [1])]
         elif form == "joined":
-            names.append(join.output[0])
+            graph.node.append(helper.make_node("Concat", [box, scores], [f"{box}/both"], axis=1))
+            names.append(f"{box}/both")
         else:
             last = [after(name, "Transpose", perm=[0, 2, 3, 1]) for name in (box, scores)]
             names += (
@@ -60,7 +56,5 @@ def test_each_form_gives_the_whole_models_boxes(tmp_path, expected, form):
     with inferd.load(cut(tmp_path / "cut.onnx", form), optimize=False, threshold=0.3) as model:
         found = model.infer(picture)["detections"]
     assert len(boxes) > 1 and [each["class"] for each in found] == [each["class"] for each in boxes]
-    assert all(
-        iou(a["box"], b["box"]) > 0.97 and abs(a["score"] - b["score"]) < 0.02
-        for a, b in zip(found, boxes, strict=True)
-    )
+    for ours, theirs in zip(found, boxes, strict=True):  # the whole model takes the mean of its bins in 8 bits
+        assert ours["box"] == pytest.approx(theirs["box"], abs=0.006) and ours["score"] == theirs["score"]

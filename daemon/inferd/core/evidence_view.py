@@ -15,6 +15,12 @@ class EventPage(Struct, frozen=True):
     next: int | None = None  # the `before` of the next page
 
 
+class EvidenceFile(NamedTuple):
+    data: bytes
+    media_type: str
+    sighting: bytes = b""  # JSON: the `score` and `box` of its track in this very picture
+
+
 class Counted(NamedTuple):
     """A kind of event. What does not apply is empty."""
 
@@ -53,7 +59,7 @@ class Evidence(Feature):
     stops_last = True
 
     @abstractmethod
-    def keep_evidence(self, stream: str, evidence_id: str, data: bytes, media_type: str = "image/jpeg") -> None:
+    def keep_evidence(self, stream: str, evidence_id: str, file: EvidenceFile) -> None:
         """Store a picture or a window in place of any with this id, and deliver it to `S/evidence/ID`."""
 
     @abstractmethod
@@ -87,8 +93,8 @@ class Evidence(Feature):
         """Of the hours that reach into that time, oldest first. None while they cannot be read."""
 
     @abstractmethod
-    async def evidence(self, evidence_id: str) -> tuple[bytes, str] | None:
-        """The file and its media type."""
+    async def evidence(self, evidence_id: str) -> EvidenceFile | None:
+        """None once it has made way for newer."""
 
     @abstractmethod
     async def send_again(self, evidence_id: str, topic: str) -> bool:

@@ -48,4 +48,5 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     labels: tuple[str | None, ...] = ()  # by class
     threshold: float | None = None  # the one in force when a request gives none
     advice: dict[str, str] = {}  # keys that would improve the model's entry, known once it has loaded
+    ultralytics: dict[str, Any] = {}  # what its export says of itself, less the names
     cache_token: int = 0  # models that share a non-zero one stay in a device's cache together

@@ -1,6 +1,7 @@
 """What other features may read of the streams, through `host.streams`. All of it is on the event loop."""
 
 from abc import abstractmethod
+from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from typing import Any, Literal, Protocol
@@ -38,6 +39,15 @@ class Still:
     trails: Mapping[int, Sequence[tuple[float, float]]] = field(default_factory=dict)  # by track: its recent feet
 
 
+@dataclass(slots=True)
+class Trend:
+    """One sender's latest values or scores: the highest of each second that had any."""
+
+    result: Mapping[str, Any]  # the last
+    seconds: "array[int]" = field(default_factory=lambda: array("I"))  # Unix
+    values: "array[float]" = field(default_factory=lambda: array("f"))
+
+
 class StreamView(Protocol):
     """A sender is the levels that a wildcard matched. It is None for a source without a wildcard."""
 
@@ -66,8 +76,8 @@ class StreamView(Protocol):
     def viewpoint(self, spec: StreamSpec, model: ModelSpec, info: ModelInfo) -> Viewpoint:
         """That of a stream with these settings on this one's source. Raises `SetupError` if there can be none."""
 
-    def recent_events(self) -> Sequence[Mapping[str, Any]]:
-        """The last few, oldest first."""
+    def trend(self, sender: str | None = None) -> Trend | None:
+        """Only on a node with `http`, for a stream without pictures. It outlasts a reload."""
 
     def labels(self) -> Sequence[str]:
         """Every label that it can count, as far as its model has loaded."""

@@ -21,6 +21,7 @@ from inferd.tasks import make_task
 from inferd.tasks.audio import Audio, with_audio
 from inferd.tasks.base import ModelContext
 
+_NOTES_FOR_CLIENTS = ("task", "stride", "batch", "imgsz", "kpt_shape", "end2end", "args", "channels")
 HEF_KEY = FORMATS["hef"].file_key
 
 
@@ -62,6 +63,7 @@ class Described:
             labels=tuple(self.task.labels),
             threshold=self.task.threshold,
             advice=self.task.advice,
+            ultralytics={key: value for key, value in file.ultralytics.items() if key in _NOTES_FOR_CLIENTS},
             cache_token=max((each.cache_token for each in files.values()), default=0),
         )
 

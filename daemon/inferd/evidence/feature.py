@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from msgspec import Struct
 
-from inferd.core.evidence_view import CollectedSample, Count, Counted, EventPage, Evidence
+from inferd.core.evidence_view import CollectedSample, Count, Counted, EventPage, Evidence, EvidenceFile
 from inferd.core.host import Host
 from inferd.core.jobs import Form, Outcome
 from inferd.evidence.collector import Collector, read_details
@@ -70,8 +70,8 @@ class EvidenceFeature(Evidence):
         counts |= {"samples": collector.kept, "samples_dropped": store.samples_dropped}
         return {"evidence": counts | {"duplicates": collector.duplicates}}
 
-    def keep_evidence(self, stream: str, evidence_id: str, data: bytes, media_type: str = "image/jpeg") -> None:
-        self._store.add(Record(EVIDENCE, stream, evidence_id, media_type, time.time(), b"", data))
+    def keep_evidence(self, stream: str, evidence_id: str, file: EvidenceFile) -> None:
+        self._store.add(Record(EVIDENCE, stream, evidence_id, file.media_type, time.time(), file.sighting, file.data))
 
     def keep_event(self, stream: str, payload: bytes) -> None:
         event = _read_event(payload)
@@ -111,14 +111,14 @@ class EvidenceFeature(Evidence):
         page = records[:limit]
         return EventPage([record.data for record in page], page[-1].number if page and len(records) > limit else None)
 
-    async def evidence(self, evidence_id: str) -> tuple[bytes, str] | None:
+    async def evidence(self, evidence_id: str) -> EvidenceFile | None:
         record = await self._store.read(lambda file: file.evidence(evidence_id), None)
-        return record and (record.data, str(record.label))
+        return EvidenceFile(record.data, str(record.label), record.details) if record else None
 
     async def send_again(self, evidence_id: str, topic: str) -> bool:
-        if self._sender is None or not (found := await self.evidence(evidence_id)) or found[1] != "image/jpeg":
+        if self._sender is None or not (found := await self.evidence(evidence_id)) or found.media_type != "image/jpeg":
             return False
-        return await self._sender.deliver_picture(topic, found[0]) is Delivery.ACCEPTED
+        return await self._sender.deliver_picture(topic, found.data) is Delivery.ACCEPTED
 
     async def samples(self, after: int = 0, limit: int = 1) -> list[CollectedSample]:
         def read(file: RecordFile) -> list[CollectedSample]:

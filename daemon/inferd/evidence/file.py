@@ -48,7 +48,7 @@ class Record(NamedTuple):
     id: str | None  # of evidence
     label: str | None  # an event's label, or the media type of evidence
     time: float
-    details: bytes  # of a sample
+    details: bytes  # of a sample, or a picture's sighting
     data: bytes
     number: int = 0
     sent: bool = False  # evidence that the broker had before the file did

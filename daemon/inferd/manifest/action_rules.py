@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from inferd.manifest.actions import RuleSpec, SinkSpec, listed
+from inferd.manifest.actions import FiledAnswers, RuleSpec, SinkSpec, listed
 from inferd.manifest.addresses import is_loopback, own_broker_fault, split_url
 from inferd.manifest.document import Manifest
 from inferd.manifest.hours import read_hours
@@ -34,7 +34,9 @@ def read_answers(path: str) -> tuple[str, ...]:
             if {*",;|\t"} & {*answer}:
                 raise ValueError(f"line {number} of {path} has several columns. Give one answer a line, and no more.")
             answers.append(answer)
-    return tuple(answers)
+    filed = FiledAnswers(answers)
+    filed.path = path
+    return filed
 
 
 def rule_faults(rule: RuleSpec, stream: StreamSpec) -> Faults:

@@ -11,6 +11,12 @@ Texts = Text | tuple[Text, ...]
 MOST_CLIP_SIDE_S = 60
 
 
+class FiledAnswers(tuple[str, ...]):
+    """A rule's `answer`, as it was read from a file."""
+
+    path: str
+
+
 class RuleSpec(Section, frozen=True, kw_only=True):
     """It holds while all of its keys do."""
 

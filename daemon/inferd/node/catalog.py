@@ -5,7 +5,7 @@ Freeze the files, describe, load, check, swap the table. The old models unload w
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from inferd.core.bundles import Bundle
@@ -67,7 +67,8 @@ class Catalog:
         self._progress.set()
 
     @contextlib.asynccontextmanager
-    async def stage(self, workload: Workload) -> AsyncIterator[Staging]:
+    async def stage(self, workload: Workload, only: Collection[str] | None = None) -> AsyncIterator[Staging]:
+        """With `only`, the files of other models that are being served are not read again."""
         supervisor, router = self._supervisor, self._router
         async with self._turn:
             routes: dict[str, Route] = {}
@@ -82,7 +83,11 @@ class Catalog:
 
             try:
                 for name, spec in workload.models.items():
-                    routes[name] = await self._route(name, spec)
+                    kept = router.routes.get(name) if only is not None and name not in only else None
+                    if kept and kept.model and kept.spec == spec:
+                        routes[name], kept.model.users = Route(spec, kept.model), kept.model.users + 1
+                    else:
+                        routes[name] = await self._route(name, spec)
                 for route in routes.values():
                     route.head = routes[route.spec.head].model if route.spec.head in routes else None
                 supervisor.prefer(_models(router.routes), _models(routes))

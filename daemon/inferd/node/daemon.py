@@ -17,6 +17,7 @@ from inferd.mqtt.link import address
 from inferd.node import systemd
 from inferd.node.discovery import follow_devices, scan_devices
 from inferd.node.features import FEATURES
+from inferd.node.file_watch import watch_files
 from inferd.node.reload import reload
 from inferd.node.state import Node
 from inferd.util.free_memory import release
@@ -94,6 +95,7 @@ class Daemon:
             group.create_task(self._follow_hangups())
             group.create_task(node.catalog.retry_chains())
             group.create_task(node.watch_progress())
+            group.create_task(watch_files(node))
             while True:
                 await is_set_within(self._stirred, _RETRY_S)  # a feature that could not start is tried again
                 self._stirred.clear()

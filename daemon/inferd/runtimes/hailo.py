@@ -34,22 +34,23 @@ _MODEL_FAULTS = {
     "HailoRTHEFNotCompatibleWithDevice": "it is for another chip. An 8L runs only a HEF for the 8L",
     "HailoRTInvalidHEFException": f"HailoRT finds it invalid. {_RECOMPILE}",
     "HailoRTInvalidArgumentException": "HailoRT refuses its streams' formats. Compile it with their defaults",
+    "HailoRTInvalidOperationException": "HailoRT refuses its last operator. Compile it without that",
     "91": "it is damaged. Download or compile it again",
-    "92": f"it is too new for this HailoRT. {_RECOMPILE}",
+    "92": f"it is too new or too old for this HailoRT. {_RECOMPILE}",
 }
 _DEVICE_FAULTS = {
     "64": "Its driver is not loaded. Run modprobe, or reboot",
     "73": "Another program has it open. Stop that, and any hailort.service",
     "74": "Another program has it open. Stop that, and any hailort.service",
     "76": "Library and driver are mismatched. Install the same version of both, and reboot",
+    "79": "An 8 or 8L needs HailoRT 4, and a 10H needs 5",
 }
 
 
 class _Hef(Executor):
-    def __init__(self, bundle: Bundle, file: Description, data: bytes, model: Any, names: list[list[str]]) -> None:
+    def __init__(self, bundle: Bundle, file: Description, model: Any, names: list[list[str]]) -> None:
         self.file, self.input_names, self.output_names = file, *names
         self.wait_ms = min(math.ceil(bundle.spec.timeout_ms) + _GRACE_MS, 2**31 - 1)
-        self._data = data  # HailoRT does not copy it
         self.configured = model.configure()
 
 
@@ -74,11 +75,12 @@ class Hailo(Accelerator):
             raise DeviceError(f"Cannot import hailo_platform: {error}. Install HailoRT for this Python.") from None
         self._lock = DeviceLock(setup.device.id)
         self._runs: deque[_Run] = deque()
+        self._loaded: set[_Hef] = set()
         address = setup.device.id.partition("/")[2]
         with self._blaming():
             if not (ids := [each for each in self._hailo.Device.scan() if address in each]):
                 raise DeviceError(f"HailoRT does not see {address}. Check that its driver is loaded, and its version.")
-            # Ids given to the constructor would turn the scheduler off, and so would 4.x's default.
+            # In 4.x the scheduler is off by default, and also when ids are given to the constructor.
             params = self._hailo.VDevice.create_params()
             params.device_ids = ids[:1]
             params.scheduling_algorithm = self._hailo.HailoSchedulingAlgorithm.ROUND_ROBIN
@@ -90,7 +92,7 @@ class Hailo(Accelerator):
         if fault := chip_fault(source.name, file.chip, self.setup.device.product or ""):
             raise model_error(fault)
         with self._blaming(source.name):
-            model = self._device.create_infer_model(data := Path(source.path).read_bytes())
+            model = self._device.create_infer_model(Path(source.path).read_bytes())
             model.set_batch_size(1)
             sides = [
                 _paired(*side, source.name) for side in ((file.inputs, model.inputs), (file.outputs, model.outputs))
@@ -103,13 +105,14 @@ class Hailo(Accelerator):
                     stream.set_nms_iou_threshold(spec.iou)
                 if math.prod(stream.shape) != math.prod(tensor.shape):
                     raise model_error(_misread(source.name, f"{stream.name} is {list(stream.shape)}, not {tensor}"))
-            return _Hef(bundle, file, data, model, [[stream.name for _, stream in side] for side in sides])
+            self._loaded.add(executor := _Hef(bundle, file, model, [[it.name for _, it in side] for side in sides]))
+        return executor
 
     def unload(self, executor: Executor) -> None:
+        """Dropping it shuts it down. `shutdown()` itself keeps the GIL, for which HailoRT's threads may be waiting."""
         assert isinstance(executor, _Hef)
-        with self._blaming():
-            executor.configured.shutdown()
-        executor.configured = None  # which is what frees its place on the device
+        self._loaded.discard(executor)
+        executor.configured = None
 
     def submit(self, executor: Executor, inputs: Sequence[Array | None], signature: str | None = None) -> None:
         assert isinstance(executor, _Hef)
@@ -138,6 +141,9 @@ class Hailo(Accelerator):
         return run.outputs
 
     def close(self) -> None:
+        self._runs.clear()
+        for executor in [*self._loaded]:
+            self.unload(executor)
         with self._blaming():
             self._device.release()
         self._lock.release()

@@ -6,10 +6,8 @@ from dataclasses import asdict, replace
 from typing import Any
 from urllib.parse import urlsplit
 
-import msgspec
-
 from inferd.core.model_info import ModelInfo
-from inferd.core.stream_view import Answering, Counters, Still
+from inferd.core.stream_view import Answering, Counters, Still, Trend
 from inferd.core.viewpoint import Viewpoint
 from inferd.errors import SetupError
 from inferd.manifest.models import ModelSpec
@@ -69,8 +67,8 @@ class BaseStream(ABC):
     def counters(self) -> Counters:
         return self._counters
 
-    def recent_events(self) -> Sequence[Mapping[str, Any]]:
-        return [*map(msgspec.to_builtins, self._services.recent.get(self._origin.stream, ()))]
+    def trend(self, sender: str | None = None) -> Trend | None:
+        return self._services.trends.get(self._origin.stream, {}).get(sender)
 
     def labels(self) -> Sequence[str]:
         return self.plan.labels

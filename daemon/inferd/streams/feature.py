@@ -116,7 +116,7 @@ class Streams(StreamsView):
             del self._told[name]
             if name not in plans:
                 before[name].close()
-                self._services.recent.pop(name, None)
+                self._services.trends.pop(name, None)
                 host.report(f"stream {name}", None)
                 host.report(f"stream {name} events", None)
                 host.changed()

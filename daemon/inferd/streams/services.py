@@ -1,17 +1,16 @@
 """All that a pipeline knows of the world, so that it runs alike on a live source and on a recording."""
 
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from inferd.core.evidence_view import Evidence
 from inferd.core.host import Chains
+from inferd.core.stream_view import Trend
 from inferd.streams.baseline_store import BaselineStore
 from inferd.streams.checkpoints import Checkpoints
 from inferd.streams.clip_store import ClipStore
-from inferd.streams.events import Event
 from inferd.streams.feeds.feed import Drawing
 from inferd.streams.reporter import Reporter
 from inferd.streams.store import LineTotals
@@ -44,4 +43,4 @@ class Services:
     clips: ClipStore | None = None
     keeps_history: bool = False  # of every stream
     unfinished: set[Drawing] = field(default_factory=set)  # pictures to be kept that are still being encoded
-    recent: dict[str, deque[Event]] = field(default_factory=dict)  # by stream
+    trends: dict[str, dict[str | None, Trend]] = field(default_factory=dict)  # by stream and sender

@@ -92,7 +92,8 @@ class EventRoutes:
         if (found := await self._store().evidence(request.match_info["id"])) is None:
             error = "the node has no such evidence. Give an event's `evidence`; the oldest make way for newer."
             raise HttpError(Status.BAD_REQUEST, error, HTTPStatus.NOT_FOUND)
-        return web.Response(body=found[0], content_type=found[1])
+        headers = {"Inferd-Sighting": found.sighting.decode()} if found.sighting else {}
+        return web.Response(body=found.data, content_type=found.media_type, headers=headers)
 
     def _store(self) -> Evidence:
         if (store := self._host.evidence) is None:

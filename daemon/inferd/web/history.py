@@ -22,6 +22,7 @@ class _Second:
 class ModelHistory:
     def __init__(self) -> None:
         self.total_s = 0.0
+        self.last_error: str | None = None
         self.buckets = [0] * (len(BUCKETS_S) + 1)
         self._seconds: deque[_Second] = deque(maxlen=SPAN_S + 1)
 
@@ -60,6 +61,7 @@ class History:
     def observe(self, model: str, outcome: Outcome, total_ms: float) -> None:
         if (record := self.models.get(model)) is not None:
             record.add(int(self._clock()), outcome.ok, total_ms)
+            record.last_error = outcome.error or record.last_error
 
     def series(self) -> dict[str, dict[str, list[float | None]]]:
         now = int(self._clock())

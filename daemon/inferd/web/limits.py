@@ -163,6 +163,20 @@ class Uploads:
         # A form may bring its token after its picture. Until it does, it takes nothing from those who have shown one.
         self._anonymous = _Budget(self.most_bytes)
 
+    async def body(self, request: web.Request) -> tuple[bytes, int]:
+        """The body, or the size of one too large to read."""
+        if (declared := request.content_length or 0) > self.most_bytes:
+            return b"", declared
+        try:
+            if request.content.is_eof() and declared:  # it is all here, so nothing need be timed or counted
+                return request.content.read_nowait(), 0
+            async with self.receiving() as upload:
+                return await upload.read(request.content.readany, self.most_bytes), 0
+        except BodyTooLarge as too_large:
+            return b"", too_large.size
+        except RuntimeError:  # aiohttp's word for a connection that went before the body was first awaited
+            raise HttpError(Status.BAD_REQUEST, "the body is cut short. Send it whole.") from None
+
     @contextlib.asynccontextmanager
     async def receiving(self) -> AsyncIterator["Upload"]:
         try:

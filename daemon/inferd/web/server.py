@@ -21,8 +21,9 @@ from inferd.web import deepstack
 from inferd.web.access import Access, read_token, unauthorized
 from inferd.web.events import EventRoutes
 from inferd.web.history import History
-from inferd.web.limits import BodyTooLarge, HttpConnection, OpenConnections, Uploads
+from inferd.web.limits import HttpConnection, OpenConnections, Uploads
 from inferd.web.metrics import HEALTH, MetricsRoutes
+from inferd.web.open_inference import OpenInference
 from inferd.web.responses import CODES, HttpError, json_response, require_models
 from inferd.web.status import FILES, StatusPage
 
@@ -56,6 +57,7 @@ class HttpServer(Feature):
         self._uploads, app = Uploads(host.manifest.limits), web.Application(middlewares=[self._serve])
         app.add_routes([web.post("/infer/{model}", self._infer), web.post("/infer/{model}/{id:.*}", self._infer)])
         app.add_routes(deepstack.DeepStack(host, self._access, self._uploads).routes())
+        app.add_routes(OpenInference(host, self._uploads).routes())
         app.add_routes(MetricsRoutes(host, control, self._history).routes())
         app.add_routes(EventRoutes(host).routes())
         app.add_routes(StatusPage(host, control, self._history).routes())
@@ -137,7 +139,7 @@ class HttpServer(Feature):
         arrived, code = time.monotonic(), None
         try:
             require_models(self._host)
-            payload, skipped = await self._payload(request)
+            payload, skipped = await self._uploads.body(request)
             arrived, serve = time.monotonic(), self._host.requests.request
             outcome: Outcome = await called_back(lambda done: serve(model, payload, done, skipped_bytes=skipped))
         except HttpError as refused:
@@ -149,20 +151,6 @@ class HttpServer(Feature):
             reply = reply_for(outcome, request_id, node, model, total_ms)
         kind = "application/msgpack" if outcome.packed else "application/json"
         return web.Response(body=reply, status=code or CODES[outcome.status], content_type=kind)
-
-    async def _payload(self, request: web.Request) -> tuple[bytes, int]:
-        """The body, or the size of one too large to read."""
-        if (declared := request.content_length or 0) > self._uploads.most_bytes:
-            return b"", declared
-        try:
-            if request.content.is_eof() and declared:  # it is all here, so nothing need be timed or counted
-                return request.content.read_nowait(), 0
-            async with self._uploads.receiving() as upload:
-                return await upload.read(request.content.readany, self._uploads.most_bytes), 0
-        except BodyTooLarge as too_large:
-            return b"", too_large.size
-        except RuntimeError:  # aiohttp's word for a connection that went before the body was first awaited
-            raise HttpError(Status.BAD_REQUEST, "the body is cut short. Send it whole.") from None
 
 
 def _error_response(request: web.Request, refused: HttpError) -> web.Response:

@@ -10,6 +10,7 @@ SUBSCRIBERS = {
     "evidence": "inferd.streams.subscribers.evidence",
     "clips": "inferd.streams.subscribers.clips",
     "history": "inferd.streams.subscribers.history",
+    "trend": "inferd.streams.subscribers.trend",
     "publishing": "inferd.streams.subscribers.publishing",
     "sending": "inferd.streams.subscribers.sending",
     "presence": "inferd.streams.subscribers.presence",

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import msgspec
+
+from inferd.core.evidence_view import EvidenceFile
 from inferd.streams.analysis import Analysis
-from inferd.streams.best import BestPictures
+from inferd.streams.best import Best, BestPictures
 from inferd.streams.events import BestSighting, Event
-from inferd.streams.latest import SampleFile
 from inferd.streams.subscribers.base import Subscriber, Subscription
 from inferd.streams.tracking.track import Sighting
 
@@ -36,17 +38,19 @@ class TrackEvidence(Subscriber):
         if event.event == "leave":
             event.best = BestSighting(self._services.reporter.time(best.at), best.sighting.score, best.sighting.box)
         if (event.ends_track or event.answers_place) and self._best.pop(event.track) and not best.first:
-            self._keep(event.track, best.file)
+            self._keep(event.track, best)
 
     def _offer(self, sightings: Sequence[Sighting]) -> None:
         if self._plan.spec.evidence and (sample := self._latest.sample) is not None:
             record = partial(self._latest.file, _LONGEST_SIDE)
             for track, best in self._best.offer(sightings, sample.arrived, self._plan.rules.view, record).items():
-                self._keep(track, best.file)
+                self._keep(track, best)
 
-    def _keep(self, track: int, file: SampleFile | None) -> None:
-        if file and (evidence := self._services.evidence()):
-            file.when_made(partial(evidence.keep_evidence, self._origin.stream, self._id(track)))
+    def _keep(self, track: int, best: Best) -> None:
+        if best.file and (evidence := self._services.evidence()):
+            keep = partial(evidence.keep_evidence, self._origin.stream, self._id(track))
+            sighting = msgspec.json.encode({"score": best.sighting.score, "box": best.sighting.box})
+            best.file.when_made(lambda data, media_type: keep(EvidenceFile(data, media_type, sighting)))
 
     def _id(self, track: int) -> str:
         return f"{self._services.reporter.boot}-{track}"

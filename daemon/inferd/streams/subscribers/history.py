@@ -1,14 +1,10 @@
 """Keeps events for the page and for `/events`."""
 
-from collections import deque
-
 import msgspec
 
 from inferd.streams.events import Event
 from inferd.streams.services import Services
 from inferd.streams.subscribers.base import Subscriber, Subscription
-
-_RECENT = 20
 
 
 class History(Subscriber):
@@ -17,7 +13,6 @@ class History(Subscriber):
 
 
 def record(services: Services, event: Event) -> None:
-    services.recent.setdefault(event.stream, deque(maxlen=_RECENT)).append(event)
     if (event.evidence or services.keeps_history) and (evidence := services.evidence()):
         evidence.keep_event(event.stream, msgspec.json.encode(event))
 

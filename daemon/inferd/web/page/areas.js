@@ -1,4 +1,4 @@
-// A stream's zones, lines, ignored areas and crop, as shapes: {kind, name, points}, in fractions of the picture.
+// A stream's zones, lines, ignored areas, crop and ground, as shapes: {kind, name, points}, in fractions of the picture.
 
 import { svg } from "./dom.js";
 
@@ -7,16 +7,18 @@ export const KINDS = {
   line: { title: "Line", least: 2, most: 2, named: true, tone: "#66d9e8" },
   ignore: { title: "Ignored area", least: 3, most: 256, named: false, tone: "#ff8787" },
   crop: { title: "Crop", least: 2, most: 2, named: false, tone: "#ffffff" },
+  ground: { title: "Ground", least: 4, most: 16, named: false, tone: "#94e044" },
 };
 const ARROW = 0.07; // of the picture's height
 const INSET = 1e-6;
 
-export const shapesOf = ({ zones, lines, ignore, crop }) =>
+export const shapesOf = ({ zones, lines, ignore, crop, ground }) =>
   structuredClone([
     ...zones.map(([name, points]) => ({ kind: "zone", name, points })),
     ...lines.map(([name, points]) => ({ kind: "line", name, points })),
     ...ignore.map((points) => ({ kind: "ignore", points })),
     ...(crop ? [{ kind: "crop", points: [crop.slice(0, 2), crop.slice(2)] }] : []),
+    ...(ground ? [{ kind: "ground", ...ground }] : []),
   ]);
 
 export const corners = ([[x0, y0], [x1, y1]]) => [Math.min(x0, x1), Math.min(y0, y1), Math.max(x0, x1), Math.max(y0, y1)];

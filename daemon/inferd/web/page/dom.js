@@ -56,3 +56,12 @@ export function duration(seconds) {
 export const ago = (time) => (Date.now() - time < 2000 ? "just now" : `${duration((Date.now() - time) / 1000).join(" ")} ago`);
 
 export const button = (content, onclick) => Object.assign(html("button", "plain", content), { type: "button", onclick });
+
+export function when(time) {
+  const moment = new Date(time);
+  return moment.toDateString() === new Date().toDateString() ? moment.toLocaleTimeString() : moment.toLocaleString();
+}
+
+// A score is a share only if it is a probability, which the others beside it help to tell.
+export const areShares = (scores) => scores.every((score) => score >= 0 && score <= 1.005);
+export const scored = (score, beside = []) => (areShares([score, ...beside]) ? percent(score) : String(Number(score?.toPrecision(3))));

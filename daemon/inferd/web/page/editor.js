@@ -1,8 +1,10 @@
 // Drawing a stream's areas on its frame, by mouse, touch or keyboard. It gives YAML, and sends the node nothing.
 
+import { askJson } from "./api.js";
 import { KINDS, outline, shapesOf } from "./areas.js";
 import { button, byId, html, percent, styled, svg } from "./dom.js";
-import { framed, sheet } from "./picture.js";
+import { framed, shapeTags, sheet } from "./picture.js";
+import { placeTags } from "./tags.js";
 import { fault, toYaml } from "./yaml.js";
 
 const REACH_PX = { touch: 20, mouse: 9, pen: 9 };
@@ -14,11 +16,12 @@ const HINTS = {
   line: "Mark its two ends. Crossing it along the arrow counts as “in”.",
   ignore: "Mark its corners, then finish. Nothing inside counts.",
   crop: "Mark two opposite corners. The model looks only there.",
+  ground: "Mark four or more spots on flat ground, finish, and give each one's place in metres.",
 };
 const [dialog, stage, output] = ["editor", "editor-stage", "editor-yaml"].map(byId);
 const drafts = new Map(); // by stream, so that closing the editor by mistake loses nothing
 
-let shapes, aspect, drawing, picture;
+let draft, shapes, aspect, drawing, picture, yamlOf;
 let open = null; // the shape that takes the next point
 let cursor = [0.5, 0.5];
 let press = null; // a pointer that is down: where it began, and the point that it holds
@@ -26,10 +29,14 @@ let press = null; // a pointer that is down: where it began, and the point that 
 const tool = () => dialog.querySelector("[name=tool]:checked").value;
 const tidy = (value) => Math.round(Math.min(1, Math.max(0, value)) * 1000) / 1000;
 
-export function edit(stream, areas, { image, result }) {
-  const key = JSON.stringify([stream, areas]);
-  if (!drafts.has(key)) drafts.set(key, shapesOf(areas));
-  [shapes, open, drawing, aspect] = [drafts.get(key), null, sheet(), result.image.width / result.image.height];
+export async function edit(stream, areas, { image, result }) {
+  const [key, keys] = [JSON.stringify([stream, areas]), await askJson(`page/entries/${encodeURIComponent(stream)}`)];
+  if (!keys) return;
+  const drawn = shapesOf(areas).map((shape) => ({ ...shape, was: structuredClone(shape) }));
+  if (!drafts.has(key)) drafts.set(key, { shapes: drawn, past: [] });
+  draft = drafts.get(key);
+  [shapes, open, drawing, aspect] = [draft.shapes, null, sheet(), result.image.width / result.image.height];
+  yamlOf = () => toYaml(stream, keys, shapes);
   picture = framed(image, result.image, drawing);
   stage.replaceChildren(picture);
   byId("editor-title").textContent = `Draw on ${stream}`;
@@ -38,30 +45,39 @@ export function edit(stream, areas, { image, result }) {
   changed();
 }
 
+// Call it before each change.
+const remember = () => draft.past.push(structuredClone({ shapes, open }));
+
 function addPoint(point) {
   const kind = tool();
+  if (String(open?.points.at(-1)) === String(point)) return;
+  if (!press?.dragged) remember();
   if (!open) {
-    if (kind === "crop") shapes.filter((shape) => shape.kind === kind).forEach(remove);
+    if (kind === "crop" || kind === "ground") shapes.filter((shape) => shape.kind === kind).forEach(remove);
     let number = 1;
     while (shapes.some(({ name }) => name === `${kind}${number}`)) number += 1;
     shapes.push((open = { kind, name: KINDS[kind].named ? `${kind}${number}` : undefined, points: [] }));
   }
-  if (String(open.points.at(-1)) !== String(point)) open.points.push(point);
+  open.points.push(point);
+  if (kind === "ground") (open.metres ??= []).push([null, null]);
   if (open.points.length === KINDS[kind].most) open = null;
   changed();
 }
 
 function finish() {
-  if (open && open.points.length < KINDS[open.kind].least) remove(open);
+  if (open && open.points.length < KINDS[open.kind].least) {
+    remember();
+    remove(open);
+  }
   open = null;
   changed();
 }
 
 function undo() {
-  if (!(open ??= shapes.at(-1))) return;
-  dialog.querySelector(`[name=tool][value=${open.kind}]`).checked = true;
-  open.points.pop();
-  if (!open.points.length) remove(open);
+  if (!draft.past.length) return;
+  ({ shapes, open } = draft.past.pop());
+  draft.shapes = shapes;
+  if (open) dialog.querySelector(`[name=tool][value=${open.kind}]`).checked = true;
   changed();
 }
 
@@ -73,7 +89,7 @@ function remove(shape) {
 function changed() {
   byId("editor-hint").textContent = HINTS[tool()];
   byId("editor-finish").disabled = !open;
-  byId("editor-undo").disabled = !shapes.length;
+  byId("editor-undo").disabled = !draft.past.length;
   byId("editor-shapes").replaceChildren(...shapes.map(row));
   redraw();
 }
@@ -81,28 +97,51 @@ function changed() {
 function redraw() {
   const handles = shapes.flatMap(({ kind, points }) => points.map((at) => svg("path", { class: "handle", stroke: KINDS[kind].tone, d: `M${at}h0` })));
   const crosshair = svg("path", { class: "cursor", d: `M${cursor[0]},0V1M0,${cursor[1]}H1` });
-  drawing.replaceChildren(...shapes.map((shape) => outline(shape, aspect)).filter(Boolean), ...handles, crosshair);
-  byId("editor-shapes").querySelectorAll(".error").forEach((note, number) => (note.textContent = fault(shapes[number], shapes)));
-  output.value = toYaml(shapes);
-  byId("editor-copy").textContent = "Copy";
+  const [tags, leaders, faults] = [shapeTags(shapes), svg("g", {}), shapes.map((shape) => fault(shape, shapes))];
+  drawing.replaceChildren(...shapes.map((shape) => outline(shape, aspect)).filter(Boolean), leaders, ...handles, crosshair);
+  picture.replaceChildren(picture.firstChild, drawing, ...tags.map(([tag]) => tag));
+  placeTags(picture, tags, leaders);
+  byId("editor-shapes").querySelectorAll(".error").forEach((note, number) => (note.textContent = faults[number]));
+  output.value = yamlOf();
+  const isWhole = !faults.some(Boolean);
+  Object.assign(byId("editor-copy"), { disabled: !isWhole, textContent: isWhole ? "Copy" : "Mend the shapes above to copy" });
+}
+
+// All that is typed at one visit is one step to undo.
+function field(properties, take) {
+  const input = Object.assign(html("input"), properties);
+  let isNew = true;
+  input.onblur = () => (isNew = true);
+  input.oninput = () => {
+    if (isNew) remember();
+    isNew = false;
+    take(input);
+    byId("editor-undo").disabled = false;
+    redraw();
+  };
+  return input;
+}
+
+function spotRow(spot, place) {
+  const fields = ["across", "along"].map((way, axis) =>
+    field({ type: "number", step: "any", value: spot[axis] ?? "", placeholder: `m ${way}`, ariaLabel: `Point ${place + 1}, metres ${way}` }, (input) => {
+      spot[axis] = input.value === "" ? null : input.valueAsNumber;
+    }),
+  );
+  return html("div", "row", html("span", "quiet spot", `Point ${place + 1}`), fields);
 }
 
 function row(shape) {
   const { title, named, tone } = KINDS[shape.kind];
-  const name = named && Object.assign(html("input"), { value: shape.name, ariaLabel: `${title}'s name`, spellcheck: false });
-  if (name) {
-    name.oninput = () => {
-      shape.name = name.value.trim();
-      redraw();
-    };
-  }
+  const name = named && field({ value: shape.name, ariaLabel: `${title}'s name`, spellcheck: false }, (input) => (shape.name = input.value.trim()));
   const drop = button("Delete", () => {
+    remember();
     remove(shape);
     changed();
     stage.focus();
   });
   const kind = styled(html("span", "kind", title), { "--tone": tone });
-  return html("li", "", html("div", "row", kind, name || html("div"), drop), html("p", "error"));
+  return html("li", "", html("div", "row", kind, name || html("div"), drop), shape.metres?.map(spotRow), html("p", "error"));
 }
 
 function pointAt({ clientX, clientY }) {
@@ -125,11 +164,12 @@ stage.addEventListener("pointermove", (event) => {
   if (!press || !event.isPrimary) return;
   const at = pointAt(event);
   if (!press.dragged && apartPx(at, press.from) < DRAG_PX) return;
-  if (!press.dragged && !press.held) {
+  if (!press.dragged) remember();
+  press.dragged = true;
+  if (!press.held) {
     if (!open && KINDS[tool()].most === 2) addPoint(press.from);
     addPoint((press.held = at));
   }
-  press.dragged = true;
   press.held.splice(0, 2, ...at);
   redraw();
 });
@@ -137,7 +177,7 @@ stage.addEventListener("pointerup", (event) => {
   if (!press || !event.isPrimary) return;
   const { from, held, dragged } = press;
   press = null;
-  if (dragged) return;
+  if (dragged) return changed();
   if (held && open?.points.includes(held) && open.points.length >= KINDS[open.kind].least) finish();
   else addPoint([...(held ?? from)]);
 });

@@ -1,76 +1,74 @@
-// The latest events, with their pictures where the node keeps evidence.
+// The node's kept events, newest first and without holes. The list stands still while it is being read.
 
-import { ask } from "./api.js";
-import { button, byId, html, joined, rounded, show } from "./dom.js";
-import { loadImage, spelt } from "./picture.js";
+import { askJson } from "./api.js";
+import { byId, html, joined, show, when } from "./dom.js";
+import { forgetMedia, mediaOf } from "./event_media.js";
+import { happening, subjectOf } from "./happenings.js";
 import { titleOf } from "./streams.js";
-import { enlarge } from "./viewer.js";
 
-const MOST_TRIES = 5; // a picture may be stored a moment after its event
-const rows = new Map();
-const pictures = new Map(); // by evidence id and whether the best has come
+const PAGE = 30;
+const [list, filters, older, newer] = ["events", "event-filters", "events-older", "events-newer"].map(byId);
+const keyOf = (event) => `${event.stream} ${event.boot} ${event.seq}`;
+let rows = new Map();
+let kinds = new Map(); // by stream
+let next = null; // the `before` of the page after those shown
+let [turn, busy, paged] = [0, false, false];
 
-function happening({ event, zone, line, direction, dwell_ms: dwellMs, reason, answer, settled, box }) {
-  const stay = dwellMs >= 1000 ? `${rounded(Math.round(dwellMs / 1000))} s` : null;
-  if (event === "answer" && answer === null) return "has no answer";
-  if (event === "answer") return `${box ? "" : "now "}${settled ? "is" : "may be"} ${spelt(answer)}`;
-  if (event === "cross") return `crossed ${line}, ${direction}`;
-  if (event === "dwell") return `has stayed in ${zone ?? "view"}${stay ? ` for ${stay}` : ""}`;
-  if (event === "enter") return zone ? `entered ${zone}` : "came into view";
-  if (reason && reason !== "gone") return `was lost sight of${zone ? ` in ${zone}` : ""}`;
-  return `left${zone ? ` ${zone}` : ""}${stay ? ` after ${stay}` : ""}`;
+function row(event) {
+  const sentence = html("p", "", html("b", "", subjectOf(event)), ` ${happening(event, kinds.get(event.stream))}`);
+  return html("li", "row", html("div", "", sentence, html("p", "quiet", joined([titleOf(event), when(event.time)]))), mediaOf(event));
 }
 
-function when(time) {
-  const moment = new Date(time);
-  return moment.toDateString() === new Date().toDateString() ? moment.toLocaleTimeString() : moment.toLocaleString();
+function fetchPage(more) {
+  const given = Object.fromEntries([...new FormData(filters)].map(([key, value]) => [key, value.trim()]).filter(([, value]) => value));
+  if (given.until) given.until = Date.parse(`${given.until}T23:59:59.999`) / 1000;
+  return askJson(`events?${new URLSearchParams({ ...given, limit: PAGE, ...more })}`);
 }
 
-function newRow(event) {
-  const sentence = html("p", "", html("b", "", event.event === "answer" && !event.box ? (event.zone ?? event.stream) : event.label), ` ${happening(event)}`);
-  const slot = html("span", "thumbnail");
-  return { slot, element: html("li", "row", html("div", "", sentence, html("p", "quiet", joined([titleOf(event), when(event.time)]))), slot) };
+function settle(page) {
+  next = page.next;
+  older.hidden = next === null;
+  byId("events-none").hidden = rows.size > 0;
 }
 
-async function fetchPicture(id, picture) {
-  Object.assign(picture, { busy: true, tries: picture.tries + 1 });
-  const response = await ask(`evidence/${encodeURIComponent(id)}`).catch(() => null);
-  if (response?.ok && response.headers.get("Content-Type") === "image/jpeg") {
-    picture.image = await response.blob().then((blob) => loadImage(URL.createObjectURL(blob))).catch(() => null);
-  } else if (response?.ok) picture.tries = MOST_TRIES; // a sound, or readings
-  picture.busy = false;
-}
-
-// `sighting` has the box that belongs to this picture, if an event in the list gives it.
-function thumbnail(event, image, sighting) {
-  const size = { width: image.naturalWidth, height: image.naturalHeight };
-  const detections = sighting?.box ? [{ label: event.label, score: sighting.score, box: sighting.box }] : [];
-  const small = Object.assign(image.cloneNode(), { alt: `Enlarge the picture of this ${event.label}` });
-  return button(small, () => enlarge(joined([event.label, titleOf(event)]), { image, result: { image: size, detections } }));
-}
-
-export function showEvents(events) {
-  const [wanted, used] = [new Map(events.map((event) => [`${event.stream} ${event.boot} ${event.seq}`, event])), new Set()];
-  for (const [key, event] of wanted) {
-    if (!rows.has(key)) rows.set(key, newRow(event));
-    if (!event.evidence) continue;
-    const track = events.filter(({ evidence }) => evidence === event.evidence);
-    const best = track.find((other) => other.best)?.best;
-    const version = `${event.evidence} ${Boolean(best)}`;
-    if (!pictures.has(version)) pictures.set(version, { tries: 0 });
-    const [picture, row] = [pictures.get(version), rows.get(key)];
-    if (picture.image) row.version = version;
-    used.add(version).add(row.version); // the first picture can be enlarged until the best replaces it
-    const sighting = best ?? track.find((other) => other.event === "enter" && !other.zone);
-    if (picture.image) show(row.slot, version, () => thumbnail(event, picture.image, sighting));
-    else if (!picture.busy && picture.tries < MOST_TRIES) fetchPicture(event.evidence, picture);
+async function refresh(anyway) {
+  const mine = (turn += anyway);
+  const page = await fetchPage();
+  if (!page || mine !== turn) return;
+  if (!anyway && rows.size && (paged || list.scrollTop > 0 || list.matches(":focus-within") || byId("viewer").open)) {
+    newer.hidden = page.events.every((event) => rows.has(keyOf(event)));
+    return;
   }
-  for (const key of rows.keys()) if (!wanted.has(key)) rows.delete(key);
-  for (const [version, { image }] of pictures) {
-    if (used.has(version)) continue;
-    if (image) URL.revokeObjectURL(image.src);
-    pictures.delete(version);
-  }
-  byId("events-section").hidden = !events.length;
-  show(byId("events"), [...wanted.keys()], (keys) => keys.map((key) => rows.get(key).element));
+  const before = rows;
+  rows = new Map(page.events.map((event) => [keyOf(event), before.get(keyOf(event)) ?? row(event)]));
+  for (const [key, element] of before) if (!rows.has(key)) forgetMedia(element);
+  if (String([...rows.keys()]) !== String([...before.keys()])) list.replaceChildren(...rows.values());
+  [paged, newer.hidden, list.scrollTop] = [false, true, 0];
+  settle(page);
 }
+
+export function showEvents({ streams, keeps_events: keepsEvents }) {
+  kinds = new Map(streams.map(({ stream, kind }) => [stream, kind]));
+  const chooser = filters.elements.stream;
+  const chosen = chooser.value;
+  show(chooser, [...kinds.keys()], (names) => [new Option("All streams", ""), ...names.map((name) => new Option(name, name, false, name === chosen))]);
+  byId("events-section").hidden = !keepsEvents;
+  if (busy || !keepsEvents) return;
+  busy = true;
+  refresh(false).finally(() => (busy = false));
+}
+
+older.addEventListener("click", async () => {
+  const mine = ++turn;
+  paged = true;
+  const page = await fetchPage({ before: next });
+  if (!page || mine !== turn) return;
+  const added = page.events.map((event) => rows.set(keyOf(event), row(event)).get(keyOf(event)));
+  list.append(...added);
+  added[0]?.scrollIntoView({ block: "nearest" });
+  settle(page);
+  if (older.hidden) list.focus();
+});
+newer.addEventListener("click", () => refresh(true));
+filters.addEventListener("input", () => refresh(true));
+filters.addEventListener("submit", (event) => event.preventDefault());

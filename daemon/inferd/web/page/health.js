@@ -9,6 +9,15 @@ const ADVICE = {
     code("inferd fleet deploy"),
     group ? `, to group ${group}.` : ".",
   ],
+  "No models": () => [
+    "This node's manifest names no model. Run ",
+    code("inferd inspect FILE"),
+    " on one, paste the entry that it prints under ",
+    code("models:"),
+    ", and reload the node, as with ",
+    code("systemctl reload inferd"),
+    ".",
+  ],
   "No usable model": () => [
     "This node has no usable model, so it can answer nothing. Mend the problems below, try the manifest with ",
     code("inferd check"),
@@ -29,9 +38,9 @@ export function showSilence(heardAt) {
   showHealth("bad", "Unreachable", [since ? `${since} What is below is from then.` : "The node does not answer."]);
 }
 
-function verdict({ info, broker_connected: connected, awaits_release: awaits }) {
+function verdict({ info, broker_connected: connected, awaits_release: awaits, names_models: namesModels }) {
   const models = Object.values(info.models);
-  if (!models.length) return awaits ? ["warn", "Waiting for a release"] : ["", "Starting"];
+  if (!models.length) return awaits ? ["warn", "Waiting for a release"] : namesModels ? ["", "Starting"] : ["warn", "No models"];
   if (!models.some(({ usable }) => usable)) return ["bad", "No usable model"];
   if (!connected) return ["warn", "No broker"];
   return info.health === "ok" ? ["good", "Healthy"] : ["warn", "Degraded"];

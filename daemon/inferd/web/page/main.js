@@ -1,6 +1,7 @@
 // Polls the node's state once a second and shows it.
 
-import { ask, hasToken, keepToken, pause } from "./api.js";
+import { ask, dropToken, keepToken, pause, tryToken } from "./api.js";
+import { showCounts } from "./counts.js";
 import { byId, duration, heading, html, joined, pill, quantity, rounded, show } from "./dom.js";
 import { showEvents } from "./events.js";
 import { showCondition, showHealth, showSilence } from "./health.js";
@@ -34,7 +35,7 @@ function figures({ metrics, history }) {
 
 const figure = ([name, value, unit]) => html("div", "", html("dt", "quiet", name), html("dd", "", quantity(value, unit)));
 
-function model({ name, task, usable, accelerators, problem, good, failed, mean_ms }) {
+function model({ name, task, usable, accelerators, problem, good, failed, mean_ms, error }) {
   const trouble = problem ? pill(usable ? "warn" : "bad", usable ? "Fallback" : "Out of service") : null;
   const failures = sum(failed) ? pill("bad", `${rounded(sum(failed))} failed`) : null;
   const plots = [
@@ -42,7 +43,8 @@ function model({ name, task, usable, accelerators, problem, good, failed, mean_m
     plot({ kind: "latency", title: "Latency", unit: "ms", values: mean_ms }),
   ];
   const title = html("div", "title", heading(name, [task, accelerators.join(", ")]), trouble ?? failures);
-  return html("article", "entry model", title, sum(good) + sum(failed) ? plots : html("p", "quiet", "No requests"));
+  const cause = sum(failed) > 0 && html("div", "error cause", `The last failure: ${error}`);
+  return html("article", "entry model", title, sum(good) + sum(failed) ? plots : html("p", "quiet", "No requests"), cause);
 }
 
 function accelerator({ id, product, usable, problem, celsius }) {
@@ -68,47 +70,48 @@ function render(state) {
   show(byId("about"), joined([`inferd ${info.version}`, info.group && `group ${info.group}`]), String);
   showCondition(state);
   show(byId("figures"), figures(state), (all) => all.map(figure));
-  const models = Object.entries(history).map(([name, series]) => ({ name, ...info.models[name], ...series }));
+  const models = Object.entries(history).map(([name, series]) => ({ name, ...info.models[name], ...series, error: state.errors[name] }));
   show(byId("models"), models, (all) => all.map(model));
   const devices = info.accelerators.map((one) => ({ ...one, celsius: metrics.accelerator_temperatures_c[one.id] }));
   show(byId("accelerators"), devices, (all) => all.map(accelerator));
   show(byId("release"), [info.release, state.release], release);
   offerModels(state.picture_models);
   showStreams(state.streams);
-  showEvents(state.events);
+  showEvents(state);
+  showCounts(state);
 }
 
-async function logIn(tokenIsNew) {
+async function logIn() {
   showHealth("", "Locked");
   main.hidden = true;
   showStreams([]);
   byId("login").hidden = false;
   document.querySelector("dialog[open]")?.close();
-  byId("login-error").textContent = !hasToken() ? "" : tokenIsNew ? "That is not this node's token." : "The node's token has changed.";
+  byId("login-error").textContent = { typed: "That is not this node's token.", kept: "The node's token has changed." }[dropToken()] ?? "";
   byId("token").oninput = () => (byId("login-error").textContent = "");
   byId("token").select();
   await new Promise((resume) => {
     byId("login").onsubmit = (event) => {
       event.preventDefault();
-      keepToken(byId("token").value);
+      tryToken(byId("token").value);
       byId("login-error").textContent = "";
       resume();
     };
   });
 }
 
-let [heardAt, tokenIsNew] = [null, false];
+let heardAt = null;
 for (;;) {
   const response = await ask("page/state", { timeoutMs: PATIENCE_MS }).catch(() => null);
   if (response?.status === 401) {
-    await logIn(tokenIsNew);
-    tokenIsNew = true;
+    await logIn();
     continue;
   }
   const state = response?.ok ? await response.json().catch(() => null) : null;
   if (state) {
     if (main.hidden || main.classList.contains("stale")) forgetFailure();
-    [heardAt, tokenIsNew] = [Date.now(), false];
+    heardAt = Date.now();
+    keepToken();
     byId("login").hidden = true;
     main.hidden = false;
     render(state);

@@ -1,7 +1,7 @@
 // A picture with a result drawn over it: boxes, outlines, skeletons, masks, and a stream's areas and trails.
 
 import { KINDS, outline } from "./areas.js";
-import { html, joined, percent, styled, svg } from "./dom.js";
+import { html, joined, scored, styled, svg } from "./dom.js";
 import { placeTags } from "./tags.js";
 
 // The fewer are taken from the front, the more they differ.
@@ -65,9 +65,9 @@ export async function annotated({ image, result, shapes = [], trails = {} }) {
   const leaders = svg("g", {});
   const tags = [
     ...marks.filter((found) => found.box).slice(0, MOST_TAGS).map((found) => [tag(caption(found), toneOf(found)), found.box.slice(0, 2)]),
-    ...shapes.filter(({ name }) => name).map(({ name, kind, points }) => [tag(joined([name, kind === "zone" && spelt(result.answers?.[name] ?? "")]), KINDS[kind].tone, "named"), points[0]]),
+    ...shapeTags(shapes.filter(({ kind }) => kind !== "ground"), result.answers),
   ];
-  const drawing = sheet(shapes.map((shape) => outline(shape, aspect)), inner, drawn.reverse(), leaders); // the best on top
+  const drawing = sheet(shapes.map((shape) => shape.kind !== "ground" && outline(shape, aspect)), inner, drawn.reverse(), leaders); // the best on top
   const picture = framed(image, result.image, result.mask && (await tinted(result, toneOf)), drawing, tags.map(([one]) => one));
   await picture.firstChild.decode();
   const resized = new ResizeObserver(() => (picture.isConnected ? placeTags(picture, tags, leaders) : resized.disconnect()));
@@ -76,6 +76,15 @@ export async function annotated({ image, result, shapes = [], trails = {} }) {
 }
 
 const tag = (text, tone, kind = "") => styled(html("span", `tag ${kind}`, text), { "--tone": tone });
+
+// Each shape's name, with its answer, and where it stands. The ground's points are numbered.
+export const shapeTags = (shapes, answers) =>
+  shapes.flatMap(({ name, kind, points }) => {
+    const { title, tone } = KINDS[kind];
+    if (kind === "ground") return points.map((point, place) => [tag(`${title} ${place + 1}`, tone, "named"), point]);
+    const answer = kind === "zone" && answers && Object.hasOwn(answers, name) && spelt(answers[name] ?? "");
+    return [[tag(joined([name ?? title, answer]), tone, "named"), points[0]]];
+  });
 
 export const spelt = (answer) => (typeof answer === "string" ? answer : [answer].flat().map((one) => Number(one?.toPrecision(4))).join(", "));
 // What a reader or a regressor gave.
@@ -87,7 +96,7 @@ export function sequel({ answer, then }) {
   return value || value === 0 ? ` › ${spelt(value)}` : found ? ` › ${caption(found)}` : "";
 }
 
-const caption = (found) => `${nameOf(found)} ${percent(found.score)}${sequel(found)}`;
+const caption = (found) => `${nameOf(found)} ${found.score === null ? "" : scored(found.score)}${sequel(found)}`;
 const within = (result) => (result.detections ?? []).flatMap((one) => [one, ...within(one.then ?? {})]);
 
 const trail = (points) => points?.length > 1 && svg("path", { class: "trail", d: `M${points.join("L")}` });

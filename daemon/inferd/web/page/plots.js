@@ -1,6 +1,6 @@
-// A small plot of one value a second, from zero up to its peak.
+// Small plots: of one value a second from zero up to its peak, and of a sensor's values beside its limits.
 
-import { html, quantity, rounded, svg } from "./dom.js";
+import { html, quantity, rounded, svg, when } from "./dom.js";
 
 const LONGEST_GAP_S = 10;
 const SMOOTHING_S = 5;
@@ -45,4 +45,23 @@ export function plot({ kind, title, unit, values, failures = [] }) {
   const now = html("b", "", quantity(values.findLast((value) => value !== null), unit));
   const caption = html("figcaption", "", html("span", "quiet", title), now);
   return html("figure", `plot ${kind}`, caption, html("span", "peak", peak ? rounded(peak) : ""), drawing);
+}
+
+// `points` are [Unix seconds, value], and `limits` are [name, value].
+export function trendPlot(points, limits) {
+  const [times, values] = [points.map(([time]) => time), [...points, ...limits].map(([, value]) => value)];
+  const [low, high, first, last] = [Math.min(...values), Math.max(...values), times[0], times.at(-1)];
+  const y = (value) => (high > low ? 95 - (90 * (value - low)) / (high - low) : 50).toFixed(1);
+  const places = points.map(([time, value]) => [last > first ? ((100 * (time - first)) / (last - first)).toFixed(2) : 100, y(value)]);
+  const [least, most] = [low, high].map((value) => Number(value.toPrecision(3)));
+  const drawing = svg(
+    "svg",
+    { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img" },
+    svg("title", {}, `From ${least} to ${most}, since ${when(first * 1000)}`),
+    limits.map(([, value]) => svg("path", { class: "line limit", d: `M0,${y(value)}H100` })),
+    svg("path", { class: "line", d: `M${places.join("L")}` }),
+    svg("path", { class: "line dot", d: `M${places.at(-1)}h0` }),
+  );
+  const scale = html("span", "peak scale", html("span", "", String(most)), html("span", "", String(least)));
+  return html("figure", "plot trend", html("figcaption", "quiet", `Since ${when(first * 1000)}`), scale, drawing);
 }

@@ -2,9 +2,10 @@
 
 import { ask, pause } from "./api.js";
 import { shapesOf, standsIn } from "./areas.js";
-import { ago, button, byId, counted, heading, html, percent, pill, rounded, show } from "./dom.js";
+import { ago, button, byId, counted, heading, html, joined, pill, rounded, scored, show, when } from "./dom.js";
 import { edit } from "./editor.js";
-import { annotated, loadImage, nameOf } from "./picture.js";
+import { annotated, loadImage, nameOf, spelt, valueOf } from "./picture.js";
+import { trendPlot } from "./plots.js";
 import { enlarge } from "./viewer.js";
 
 const HEALTH = {
@@ -39,9 +40,9 @@ function newCard(view) {
 
 async function followFrames(card) {
   for (await pause(0); !card.gone; await pause(FRAME_MS)) {
-    const { pictures, health, frame } = card.view;
+    const { kind, health, frame } = card.view;
     const mayBeNew = health === "ok" || (health !== "silent" && frame && frame !== card.scene?.frame);
-    if (pictures && mayBeNew && inSight.has(card.element)) await fetchFrame(card).catch(() => null);
+    if (kind === "picture" && mayBeNew && inSight.has(card.element)) await fetchFrame(card).catch(() => null);
   }
 }
 
@@ -64,7 +65,7 @@ async function fetchFrame(card) {
 function counts({ state, health, areas }, scene) {
   const detections = scene?.result.detections;
   if (!detections) {
-    if (health !== "ok") return null;
+    if (health !== "ok" && !Object.values(state.counts ?? {}).some(Boolean)) return null; // an alarm outlasts silence
     const places = [[null, state.counts ?? {}], ...Object.entries(state.zones ?? {})];
     return places.flatMap(([zone, labels]) => Object.entries(labels).map(([label, count]) => [label, zone, count]));
   }
@@ -89,26 +90,44 @@ function totals(lines) {
 }
 
 // What a stream without boxes saw, heard or measured last.
-function reading({ best, score }) {
-  if (best) return `${nameOf(best)} ${percent(best.score)}`;
-  return score === null ? null : `score ${score.toPrecision(3)}`;
+function reading(result) {
+  const best = result.classes?.[0];
+  if (best) return `${nameOf(best)} ${scored(best.score)}`;
+  return valueOf(result) ?? (typeof result.score === "number" ? `score ${result.score.toPrecision(3)}` : null);
 }
 
-function caption([view, rows, latest]) {
-  const { model, health, problem, frames, state } = view;
-  const details = [model, counted(frames, view.pictures ? "frame" : "window"), latest, state.learning && "learning its baseline"];
+// Of a stream without pictures, however long ago that was.
+function lastReading({ latest, limits, trend }) {
+  if (!latest.time) return null;
+  const details = joined([...limits.map(([name, value]) => `${name} ${spelt(value)}`), when(latest.time)]);
+  return [html("p", "reading", html("b", "", reading(latest) ?? "Nothing"), html("span", "quiet", details)), trend?.length > 1 && trendPlot(trend, limits)];
+}
+
+function verdicts({ rules = {}, answers = {}, answer = null }) {
+  const said = [...Object.entries(answers), ...(answer === null ? [] : [["answer", answer]])];
+  const items = [
+    ...said.map(([place, one]) => html("li", "", html("span", "quiet", place), html("b", "", one === null ? "–" : spelt(one)))),
+    ...Object.entries(rules).map(([name, active]) => html("li", active ? "active" : "", html("span", "quiet", "rule "), name, html("b", "", active ? "on" : "off"))),
+  ];
+  return items.length > 0 && html("ul", "verdicts", items);
+}
+
+function caption([view, rows, seen]) {
+  const { model, kind, health, problem, frames, state, unshown } = view;
+  const details = [model, counted(frames, { picture: "frame", readings: "result" }[kind] ?? "window"), seen, state.learning && "learning its baseline"];
   const title = heading(titleOf(view), details, pill(...(HEALTH[health] ?? ["bad", "Failed"])));
   if (health === "silent") return title;
-  return [title, problem && html("p", "error", problem), rows && chips(rows, health === "ok"), totals(state.lines ?? {})];
+  const more = unshown > 0 && html("p", "quiet", `And ${counted(unshown, "more sender")}. Those with an alarm or a fault come first.`);
+  const present = rows && (kind === "picture" || rows.some(([, , count]) => count)) && chips(rows, health === "ok");
+  return [title, problem && html("p", "error", problem), ...((kind !== "picture" && lastReading(view)) || []), present, verdicts(state), totals(state.lines ?? {}), more];
 }
 
 function render({ view, scene, screen, text, foot, age }) {
-  screen.hidden = !view.pictures;
+  screen.hidden = view.kind !== "picture";
   screen.classList.toggle("stale", view.health !== "ok");
   foot.hidden = !scene;
   if (scene) show(age, `Frame from ${ago(scene.takenAt)}`, String);
-  const latest = scene ? { best: scene.result.classes?.[0], score: scene.result.score ?? null } : view;
-  show(text, [view, counts(view, scene), (scene || view.health === "ok") && view.health !== "silent" && reading(latest)], caption);
+  show(text, [view, counts(view, scene), scene && view.health !== "silent" && reading(scene.result)], caption);
 }
 
 export function showStreams(views) {

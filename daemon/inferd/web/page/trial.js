@@ -1,7 +1,7 @@
 // "Try a picture": a chosen, dropped or pasted file goes through a model, and the answer is drawn on it.
 
 import { ask } from "./api.js";
-import { byId, html, joined, percent, rounded, show, styled } from "./dom.js";
+import { areShares, byId, html, joined, percent, rounded, scored, show, styled } from "./dom.js";
 import { annotated, findings, loadImage, nameOf, palette, sequel, shareOf, valueOf } from "./picture.js";
 import { enlarge } from "./viewer.js";
 
@@ -41,9 +41,12 @@ async function run(given) {
   answer.replaceChildren(...(result.status === "ok" ? summary(result) : [html("p", "error", result.error), html("p", "quiet", result.model)]));
   reply.hidden = !result.status;
   reply.lastElementChild.textContent = JSON.stringify(result, null, 2);
+  section.scrollIntoView({ block: "nearest" });
+  answer.scrollIntoView({ block: "nearest" });
 }
 
 async function infer(model, body) {
+  if (!(await body.stream().getReader().read().catch(() => null))) return { error: `${body.name} is a folder, or cannot be read. Choose one picture.`, model };
   try {
     const response = await ask(`infer/${encodeURIComponent(model)}`, { method: "POST", body, timeoutMs: 120000 });
     return await response.json();
@@ -64,13 +67,13 @@ function summary(result) {
   const listed = result.segments ? found : found?.slice(0, MOST_LISTED); // each tint needs its name
   const more = found?.length > listed?.length && `${found.length - listed.length} more in the reply`;
   const footer = joined([result.model, `${rounded(result.timing_ms.total)} ms on ${result.accelerator}`, more]);
-  const body = listed?.length ? html("ul", "", listed.map((one) => line(one, toneOf(one)))) : html("p", "", sentence(result));
+  const body = listed?.length ? html("ul", "", listed.map((one) => line(one, toneOf(one), found.map(shareOf)))) : html("p", "", sentence(result));
   return [body, html("p", "quiet", footer)];
 }
 
-function line(found, tone) {
-  const share = percent(shareOf(found));
-  const bar = styled(html("span", "bar"), { "--share": share });
+function line(found, tone, all) {
+  const share = scored(shareOf(found), all);
+  const bar = styled(html("span", "bar"), { "--share": percent(Math.max(0, shareOf(found)) / (areShares(all) ? 1 : Math.max(1e-9, ...all))) });
   return styled(html("li", "", html("span", "kind", nameOf(found) + sequel(found)), bar, html("span", "quiet", share)), { "--tone": tone });
 }
 

@@ -61,7 +61,7 @@ class _Stream:
 
 class _Configured:
     def __init__(self, configured):
-        self._configured, self.shutdown = configured, configured.shutdown
+        self._configured = configured
 
     @_translated
     def create_bindings(self, input_buffers, output_buffers):

@@ -165,7 +165,7 @@ class _Binding:
 
 class _Configured:
     def __init__(self, model):
-        self._model, self._is_up = model, True
+        self._model = model
 
     def create_bindings(self):
         bindings = {stream.name(): _Binding(stream) for stream in (self._model.source, self._model.sink)}
@@ -176,7 +176,7 @@ class _Configured:
 
     def run_async(self, bindings, callback):
         model = self._model
-        _require(self._is_up and model.device.is_scheduled, 6)
+        _require(model.device.is_scheduled, 6)
 
         def run():
             try:
@@ -190,9 +190,6 @@ class _Configured:
 
         future = model.device.core.submit(run)
         return SimpleNamespace(wait=lambda timeout: future.result(timeout.total_seconds()))
-
-    def shutdown(self):
-        self._is_up = False
 
 
 def _boxes(picture, model):
