@@ -31,7 +31,7 @@ test-hardware: test-packages $(VENV)/.dev ## Serve MANIFEST=FILE on the attached
 		$(BIN)/pytest -m hardware -s tests/devices/test_hardware.py
 
 test-vendors: test-packages $(VENV)/.dev .cache/webgpu/.made ## Meet HailoRT's Python layer in HAILORT=CLONE, and serve on WebGPU
-	@$(call apt_install,git libvulkan1 mesa-vulkan-drivers)
+	@$(call apt_install,git libvulkan1)
 	HAILORT="$(HAILORT)" HEFS="$(HEFS)" $(BIN)/pytest tests/devices/vendors.py
 
 bench-accelerators: test-packages $(VENV)/.dev ## Measure failover and scheduling on simulated devices

@@ -14,7 +14,7 @@ LIBRARIES = {
         "avcodec avdevice avfilter avformat avutil swresample swscale"
     ),
     "LGPL-3.0-or-later or GPL-2.0-or-later": "gmp hogweed nettle unistring",
-    "LGPL-2.1-or-later": "asound gnutls quadmath",
+    "LGPL-2.1-or-later": "asound fribidi gnutls quadmath tasn1",
     "LGPL-2.0-or-later": "mp3lame",
     "GPL-3.0-or-later with GCC-exception-3.1": "gfortran gomp",
     "MPL-2.0": "zmq",
@@ -25,6 +25,7 @@ LIBRARIES = {
     "MIT": "Xau brotlicommon brotlidec drm harfbuzz lcms2 vpl xcb xcb-shape xcb-shm xcb-xfixes",
     "FTL or GPL-2.0-only": "freetype",
     "IJG and BSD-3-Clause and Zlib": "jpeg",
+    "Zlib": "unibreak",
     "0BSD": "lzma",
     "ISC": "sodium",
     "libpng-2.0": "png16",

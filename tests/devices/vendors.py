@@ -45,7 +45,7 @@ def test_our_calls_meet_the_signatures_of_hailorts_python_layer(tmp_path, branch
     needs = ["--quiet", "--no-deps", "--target", tmp_path, "netaddr", "netifaces-plus", "contextlib2", "future"]
     subprocess.run([sys.executable, "-m", "pip", "install", *needs], check=True)
     chosen = {"INFERD_TEST_HAILO": str(tmp_path), "INFERD_TEST_HAILO_VERSION": version}
-    command = [sys.executable, "-m", "pytest", "-x", "--timeout=60", f"--basetemp={tmp_path / 'inner'}"]
+    command = [sys.executable, "-m", "pytest", "-x", "--timeout=40", f"--basetemp={tmp_path / 'inner'}"]
     subprocess.run([*command, "tests/devices/test_hailo.py"], cwd=ROOT, env=os.environ | chosen, check=True)
 
 
@@ -59,8 +59,9 @@ def test_public_hefs_are_described_rightly(inferd, name):
 
 
 def test_the_webgpu_plugin_serves_confined_and_fails_over(serve, webgpu, monkeypatch):  # noqa: F811
-    """Without a GPU it takes Mesa's Vulkan on the CPU."""
+    """On Chromium's Vulkan for the CPU, so that it needs no GPU."""
     monkeypatch.setenv("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
+    monkeypatch.setenv("VK_ICD_FILENAMES", "/usr/lib/chromium/vk_swiftshader_icd.json")
     entry = {"file": real("models/onnx/yolox_nano.onnx"), "timeout_ms": 60_000}
     daemon = serve({"m": entry | {"run_on": ["gpu", "cpu"]}, "cpu": entry}, accelerators={"providers": {"gpu": webgpu}})
     cat = real("images/coral/cat.bmp").read_bytes()

@@ -19,10 +19,13 @@ import numpy as np
 __version__ = "4.23.0"
 FormatType = enum.Enum("FormatType", "AUTO UINT8 UINT16 FLOAT32")
 FormatOrder = enum.Enum("FormatOrder", "NHWC NC HAILO_NMS_BY_CLASS HAILO_NMS_BY_SCORE HAILO_NMS_WITH_BYTE_MASK")
-SchedulingAlgorithm = enum.Enum("SchedulingAlgorithm", "NONE ROUND_ROBIN")
 _STATUSES = {2: "INVALID_ARGUMENT", 4: "TIMEOUT", 6: "INVALID_OPERATION", 36: "DRIVER_OPERATION_FAILED"}
 _STATUSES |= {74: "OUT_OF_PHYSICAL_DEVICES", 76: "INVALID_DRIVER_VERSION", 93: "HEF_NOT_COMPATIBLE_WITH_DEVICE"}
 _RUNS = {"hailo8": ("hailo8", "hailo8l"), "hailo8l": ("hailo8l",), "hailo10h": ("hailo10h",)}
+
+
+class SchedulingAlgorithm:
+    NONE, ROUND_ROBIN = "none", "round robin"
 
 
 class HailoRTException(Exception):
