@@ -30,7 +30,8 @@ _GROWING = frozenset(
 )
 _TOO_BIG = re.compile(r"overflow|bad_alloc|[Ff]ailed to allocate|[Oo]ut of memory|BFCArena")
 _NOISE = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed:|\S+\.cc:\d+ .*?> [^>]*was false\. |\S+\.(?:cc|h):\d+ .*?\) (?:const )?",
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed:"
+    r"|\S+\.cc:\d+ .*?> [^>]*was false\. |\S+\.(?:cc|h):\d+ .*?\) (?:const )?",
 )
 _SHARED_WEIGHTS = "Attempt to replace the existing tensor"  # `x64quantprecision` converts such ones twice
 _FEW_VALUES = 1 << 14
