@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=inferd.schema.json
 #
-# Finds birds in the JPEGs that ESP32 cameras publish, and names each one's species. See docs/streams.md.
+# Finds birds in the JPEGs that ESP32 cameras publish, and names each one's species. See docs/reference/streams.md.
 version: 1
 
 models:

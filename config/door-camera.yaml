@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=inferd.schema.json
 #
-# Reports people at a door, and on its step, from an RTSP camera. See docs/streams.md.
+# Reports people at a door, and on its step, from an RTSP camera. See docs/reference/streams.md.
 version: 1
 
 sources:

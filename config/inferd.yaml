@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=inferd.schema.json
 #
-# A manifest to start from. docs/manifest.md describes every key, and `inferd check inferd.yaml` tries it.
+# A manifest to start from. docs/reference/manifest.md describes every key, and `inferd check inferd.yaml` tries it.
 version: 1
 
 # node:

@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=inferd.schema.json
 #
 # Reports machines that hum or rattle unusually. Each publishes one axis at 16 kHz, as {"x": [0.002, -0.001, ...]}.
-# See docs/sensors.md, also for CSV, packed numbers and several axes.
+# See docs/reference/sensors.md, also for CSV, packed numbers and several axes.
 version: 1
 
 models:

@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=inferd.schema.json
 #
-# Reports alarms, breaking glass and animals, from a microphone that publishes PCM. See docs/sound.md.
+# Reports alarms, breaking glass and animals, from a microphone that publishes PCM. See docs/reference/sound.md.
 version: 1
 
 models:

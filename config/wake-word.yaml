@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=inferd.schema.json
 #
 # Hears "okay Nabu" on this machine's microphone. The model is from github.com/esphome/micro-wake-word-models, and any
-# other of its version 2 fits too. See docs/sound.md.
+# other of its version 2 fits too. See docs/reference/sound.md.
 version: 1
 
 sources:

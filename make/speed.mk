@@ -1,6 +1,6 @@
 .PHONY: performance bench-serving bench-interfaces bench-memory bench-accuracy bench-scaling bench-mqtt
 
-performance: bench-serving bench-interfaces bench-memory bench-accuracy bench-scaling ## Measure everything, and write docs/performance.md again (slow)
+performance: bench-serving bench-interfaces bench-memory bench-accuracy bench-scaling ## Measure everything, and write docs/design/figures.md again (slow)
 	$(BIN)/python -m benchmarks.speed.page
 
 bench-serving: test-packages $(VENV)/.dev .cache/opencv/.made ## Compare inferd with a tuned script, through Mosquitto

@@ -1,1 +1,1 @@
-"""The figures of docs/performance.md. `make performance` runs each module, and then `page`."""
+"""The figures of docs/design/figures.md. `make performance` runs each module, and then `page`."""

@@ -1,4 +1,4 @@
-"""Writes the kept figures between the markers of docs/performance.md."""
+"""Writes the kept figures between the markers of docs/design/figures.md."""
 
 import re
 import sys
@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.speed.common import CORES, kept
 from tests.support.data import ROOT
 
-PAGE = ROOT / "docs/performance.md"
+PAGE = ROOT / "docs/design/figures.md"
 
 
 def table(*rows):

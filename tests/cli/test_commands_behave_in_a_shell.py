@@ -32,7 +32,7 @@ def test_help_loads_every_command_but_nothing_heavy():
 def test_every_command_is_documented(cli):
     assert cli("--version").stdout == f"inferd {inferd.__version__}\n"
     for name in COMMANDS:
-        assert f"`inferd {name}" in page("commands.md")
+        assert f"`inferd {name}" in page("reference/commands.md")
         assert group.get_command(click.Context(group), name).help
 
 

@@ -112,7 +112,7 @@ print(json.dumps(list(sys.modules)))
     assert not {"numpy", "PIL", "ai_edge_litert", "inferd._native", "click"} & set(modules)
 
 
-@pytest.mark.parametrize("example", examples("python.md", "python"), ids=lambda example: "example")
+@pytest.mark.parametrize("example", examples("reference/python.md", "python"), ids=lambda example: "example")
 def test_the_documented_examples_print_what_they_say(porch, example, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "door.jpg").write_bytes(DOOR)

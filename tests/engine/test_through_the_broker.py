@@ -60,11 +60,11 @@ def test_the_examples_in_the_docs_hold(serve, tmp_path):
         "total.tflite": models.running_total(),
         "table.tflite": TABLE,
     }
-    entries = yaml.safe_load(examples("tensors.md", "yaml")[0])["models"]
+    entries = yaml.safe_load(examples("reference/tensors.md", "yaml")[0])["models"]
     for entry in entries.values():
         if "file" in entry:
             entry["file"] = graphs[entry["file"]].save(tmp_path / entry["file"])
-    node, lines = serve(entries), "".join(examples("tensors.md", "text")).splitlines()
+    node, lines = serve(entries), "".join(examples("reference/tensors.md", "text")).splitlines()
     assert len(lines) > 20
     for asked, answered in zip(lines[::2], lines[1::2], strict=True):
         _, model, request = asked.split(" ", 2)

@@ -47,13 +47,13 @@ def running(folder):
 
 
 def test_an_enrolled_node_works_over_tls_and_leaves_nothing_when_retired(run, add, tmp_path):
-    certificates = next(block for block in examples("guide-fleet.md", "sh") if "openssl req" in block)
+    certificates = next(block for block in examples("guides/fleet.md", "sh") if "openssl req" in block)
     subprocess.run(["sh", "-ec", certificates.replace("broker.example", "localhost")], check=True, capture_output=True)
     port, acl = free_port(), tmp_path / "inferd.acl"
     acl.write_text(f"topic readwrite #\n{SHIPPED_ACL.read_text()}")  # the first line is for the test's own client
     subprocess.run(["mosquitto_passwd", "-b", "-c", "passwords", "operator", "s3cret"], check=True)
     (tmp_path / "operator.password").write_text("s3cret")
-    login = next(block for block in examples("guide-fleet.md", "yaml") if "username: operator" in block)
+    login = next(block for block in examples("guides/fleet.md", "yaml") if "username: operator" in block)
     (tmp_path / "operator.yaml").write_text(login.replace("broker.example:8883", f"localhost:{port}"))
     before = acl.read_text()
     run("fleet enroll gw-05 --trust fleet.pub --group cameras --home-assistant --config operator.yaml")

@@ -103,3 +103,14 @@ def test_a_swapped_chunk_is_refused_as_it_arrives_and_a_second_deploy_mends_it(n
     assert answer(a.ask("m", X)) == 0 and ("checking", 1) not in history(a)
     assert desk.deploy(model, "--json").json["release"] == 1
     assert answer(a.ask("m", X)) == 1
+
+
+def test_code_in_a_release_runs_only_where_it_is_allowed(nodes, desk, add, tmp_path):
+    (a,) = nodes("a")
+    (code := tmp_path / "total.py").write_text("def decode(outputs):\n    return float(outputs[0].size)\n")
+    models = {"m": add(1)["m"] | {"task": "regress", "code": str(code)}}
+    desk.deploy(models, exit_code=1)
+    assert "Set its `fleet.allow_code`" in status(a, state="refused")["error"]
+    a.reload(fleet=a.manifest["fleet"] | {"allow_code": True})
+    desk.deploy(models)
+    assert a.ask("m", X)["value"] == 4

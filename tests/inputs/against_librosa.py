@@ -18,7 +18,7 @@ def noise(length):
 
 
 def test_the_documented_recipe_is_librosas_default():
-    recipe = msgspec.convert(yaml.safe_load(examples("features.md", "yaml")[1])["librosa"], Features)
+    recipe = msgspec.convert(yaml.safe_load(examples("reference/features.md", "yaml")[1])["librosa"], Features)
     signal = noise(recipe.window)
     theirs = librosa.feature.mfcc(y=signal, sr=22050, n_mfcc=20)
     np.testing.assert_allclose(FrontEnd(recipe)(signal[None])[0].T, theirs, atol=0.01)

@@ -167,10 +167,10 @@ def test_a_recipes_own_mistake_names_its_key(change):
 
 def test_the_page_on_features_has_each_preset_and_each_key():
     presets, others = (
-        msgspec.convert(yaml.safe_load(text), dict[str, Features]) for text in examples("features.md", "yaml")
+        msgspec.convert(yaml.safe_load(text), dict[str, Features]) for text in examples("reference/features.md", "yaml")
     )
     assert presets == PRESETS and not any([*recipe_faults(recipe, None)] for recipe in others.values())
-    rows = dict(re.findall(r"^\| `(\w+)` \|([^|]*)\|", page("features.md").split("## Keys")[1], re.MULTILINE))
+    rows = dict(re.findall(r"^\| `(\w+)` \|([^|]*)\|", page("reference/features.md").split("## Keys")[1], re.MULTILINE))
     assert [*rows] == [*Features.__struct_fields__]
     for field in msgspec.structs.fields(Features):
         assert field.required or field.default is None or yaml.safe_load(rows[field.name].strip(" `")) == field.default

@@ -24,7 +24,7 @@ class HomeAssistant:
         self.folder, self.broker, self.process = folder, broker, None
         (folder / "media").mkdir(parents=True)
         shutil.copytree(ROOT / "config/home-assistant", folder / "blueprints/automation/inferd")
-        occupancy, each = map(yaml.safe_load, examples("home-assistant.md", "yaml")[1:3])
+        occupancy, each = map(yaml.safe_load, examples("reference/home-assistant.md", "yaml")[1:3])
         inputs = {
             "event": "event.porch_door_event",
             "picture": "image.porch_door_notification",
@@ -78,7 +78,9 @@ class HomeAssistant:
 
 @pytest.fixture
 def home(tmp_path, broker):
-    assert os.environ.get("HA_PYTHON"), "set HA_PYTHON to a Python that has homeassistant: see docs/home-assistant.md"
+    assert os.environ.get("HA_PYTHON"), (
+        "set HA_PYTHON to a Python that has homeassistant: see docs/reference/home-assistant.md"
+    )
     running = HomeAssistant(tmp_path / "home", broker)
     running.start()
     yield running

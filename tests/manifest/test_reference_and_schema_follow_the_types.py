@@ -19,6 +19,9 @@ def leaves(schema, way=""):
     for mapping in (one for one in schema.get("anyOf", ()) if "anyOf" in (one.get("additionalProperties") or {})):
         for entry in (one for one in mapping["additionalProperties"]["anyOf"] if "$ref" in one):
             return {way.lstrip("."): schema} | leaves(entry, f"{way}.NAME")
+    if {"type": "boolean"} in schema.get("anyOf", ()):
+        for section in (one for one in schema["anyOf"] if "$ref" in one):
+            return {way.lstrip("."): schema} | leaves(section, way)
     entry = inner.get("additionalProperties") or inner.get("items") or {}
     if "$ref" in entry:
         return leaves(entry, way and way + ("[]" if "items" in inner else ".NAME"))
@@ -30,7 +33,7 @@ def leaves(schema, way=""):
 
 @pytest.mark.parametrize("section", [key for key in SCHEMA["properties"] if key != "version"])
 def test_the_reference_has_each_key_with_its_default(section):
-    text = page("manifest.md").split(f"\n## {section}\n")[1].split("\n## ")[0]
+    text = page("reference/manifest.md").split(f"\n## {section}\n")[1].split("\n## ")[0]
     rows = dict(re.findall(r"^\| `([^`]+)` \|([^|]*)\|", text, re.MULTILINE))
     keys = leaves(SCHEMA["properties"][section])
     assert rows.keys() == keys.keys()
@@ -52,7 +55,10 @@ def test_each_shipped_manifest_loads_and_fits_the_schema(path):
 
 
 def test_the_references_examples_load(load):
-    assert [list(load(example).models) for example in examples("manifest.md", "yaml")] == [["objects"], ["objects"]]
+    assert [list(load(example).models) for example in examples("reference/manifest.md", "yaml")] == [
+        ["objects"],
+        ["objects"],
+    ]
 
 
 def test_the_schema_marks_mistakes_but_not_what_stays_as_typed():

@@ -1,17 +1,7 @@
-"""`code`, by its guide and through a real daemon."""
-
-import shutil
-
-import numpy as np
-import pytest
-from PIL import Image
+"""`code`, through a real daemon."""
 
 from tests.support import tflite
 from tests.support.broker import free_port
-from tests.support.cameras import clip
-from tests.support.data import real
-from tests.support.docs import examples
-from tests.support.replay import run
 
 MOODY = """import os, socket
 def decode(outputs):
@@ -30,24 +20,6 @@ def decode(outputs):
         socket.create_server(("127.0.0.1", PORT))
     return [{"class": 0, "score": 0.9, "box": [0.25, 0.25, 0.5, 0.75]}]
 """
-
-
-def test_the_guides_decoder_finds_and_tracks_both_palms(tmp_path):
-    (code,), (entry,) = examples("guide-own-decoder.md", "py"), examples("guide-own-decoder.md", "yaml")
-    assert code.count("\n") < 40
-    (tmp_path / "palms.py").write_text(code)
-    (path := tmp_path / "inferd.yaml").write_text(entry)
-    shutil.copy(real("jobs/hands/palm_detection_lite.tflite"), tmp_path)
-    (result,) = run("infer", "--manifest", path, "palms", hand := real("jobs/hands/hand.png")).results
-    boxes = np.array([found["box"] for found in result["detections"]]) * (400, 328, 400, 328)
-    assert boxes == pytest.approx(np.array([(44, 177, 74, 207), (215, 171, 242, 198)]), abs=2.5)
-    assert [found["score"] for found in result["detections"]] == pytest.approx([0.93, 0.86], abs=0.04)
-    point = result["detections"][0]["keypoints"][2]
-    assert (point["x"] * 400, point["y"] * 328) == pytest.approx((70, 189), abs=2.5)
-
-    pixels = np.array(Image.open(hand).convert("RGB"))
-    clip(tmp_path / "hands.mp4", [np.roll(pixels, 2 * step, axis=1) for step in range(15)], 5)
-    assert [event["label"] for event in run("replay", path, "desk").of("enter")] == ["palm", "palm"]
 
 
 def test_code_that_fails_costs_one_request(tmp_path, serve):

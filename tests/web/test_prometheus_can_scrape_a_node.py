@@ -27,7 +27,7 @@ def test_promtool_finds_nothing_to_say(guarded):
     guarded.post("/infer/adder", FOUR)
     guarded.post("/infer/absent", FOUR)
     text = guarded.get("/metrics").text
-    for name in re.findall(r"`(inferd_\w+)`", page("http.md")):
+    for name in re.findall(r"`(inferd_\w+)`", page("reference/http.md")):
         assert f"# TYPE {name} " in text
     checked = subprocess.run([promtool, "check", "metrics"], input=text, text=True, capture_output=True)
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, "")

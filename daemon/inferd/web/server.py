@@ -117,7 +117,9 @@ class HttpServer(Feature):
             response = _error_response(request, refused)
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
             allowed = error.headers.get(hdrs.ALLOW)
-            sentence = f"this route takes {allowed}." if allowed else "there is no such route. See docs/http.md."
+            sentence = (
+                f"this route takes {allowed}." if allowed else "there is no such route. See docs/reference/http.md."
+            )
             response = _error_response(request, HttpError(Status.BAD_REQUEST, sentence, error.status))
             if allowed:
                 response.headers[hdrs.ALLOW] = allowed
