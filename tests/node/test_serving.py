@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+import inferd
 from tests.support import tflite
 from tests.support.broker import Broker, free_port, listening
 from tests.support.bus import Bus
@@ -162,4 +163,6 @@ def test_the_embedded_broker_serves_mosquittos_own_clients(serve, tmp_path):
     topics = ["-t", f"{daemon.root}/infer/add", "-e", f"{daemon.root}/result/add"]
     reply = subprocess.check_output(["mosquitto_rr", *at, "-V", "311", *topics, "-m", json.dumps(X)])
     assert json.loads(reply)["outputs"]["y"]["data"] == [2, 3, 4, 5]
+    with inferd.Client(f"mqtt://127.0.0.1:{port}", node=daemon.name) as client:  # it tries MQTT 5 first
+        assert client.infer("add", X)["outputs"]["y"].tolist() == [[2, 3, 4, 5]]
     assert daemon.stop() == 0
