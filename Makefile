@@ -7,7 +7,8 @@
 
 PYTHON ?= python3
 VENV ?= .venv
-PYTEST_ARGS ?= -n auto
+# Many tests wait on other processes, so two run for each core.
+PYTEST_ARGS ?= -n $(shell expr 2 \* $$(nproc)) --maxprocesses 8
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
@@ -41,7 +42,7 @@ export ORT_DISABLE_TELEMETRY := 1
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: help demo check test lint format schema clean build-packages test-packages
+.PHONY: help demo check test test-slow lint format schema clean build-packages test-packages
 
 include $(wildcard make/*.mk)
 
@@ -53,6 +54,9 @@ demo: $(VENV)/.demo ## Send a photograph through a broker and the daemon
 
 test: test-packages lint $(TEST_NEEDS) ## Lint, check types and run the tests
 	$(BIN)/pytest $(PYTEST_ARGS)
+
+test-slow: test-packages $(VENV)/.dev $(TEST_NEEDS) ## Run the tests that take too long for CI
+	$(BIN)/pytest $(PYTEST_ARGS) -m slow
 
 check: test-packages lint ## Lint, and run the quick tests of every part, in under two minutes
 	$(BIN)/pytest $(PYTEST_ARGS) $(addprefix tests/,$(QUICK_TESTS)) $(addprefix --deselect tests/,$(SLOW_AMONG_THEM))

@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from inferd.capture.messages import Delivered, Play, Playing, Stopped, Trusted, Want
 from inferd.capture.player import Player
+from inferd.capture.recorder import Recorder
 from inferd.inputs.frame_memory import frame_planes
 from inferd.manifest.streams import SourceSpec
 from tests.support.waiting import until
@@ -26,7 +27,9 @@ class Watcher:
         self.trusted = None
         self.frames, self.gated, self.notices, self.stopped = [], 0, None, None
         self._want, self._answered = Want(1, 0, fps, motion, False), threading.Semaphore(1)
-        self.player = Player(Play(SourceSpec(url=str(url), **keys), 50, known=known), self._hear)
+        self.player = Player(
+            Play(SourceSpec(url=str(url), **keys), 50, known=known), self._hear, Recorder(lambda *_: None)
+        )
         threading.Thread(target=self._pull, daemon=True).start()
 
     def _pull(self):

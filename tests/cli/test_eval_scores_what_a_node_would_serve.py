@@ -90,6 +90,7 @@ def test_find_recovers_a_channel_order(score, folders):
     assert found["score"] == pytest.approx(30 / 31, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_find_recovers_shufflenets_recipe_and_its_entry_scores_as_it_said(score):
     model, pictures = real("models/onnx/shufflenet-v2-12-int8.onnx"), real("eval/imagenet200")
     found = score(model, pictures, "--find")

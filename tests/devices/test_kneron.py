@@ -106,7 +106,7 @@ def test_one_nef_is_shared_by_its_models_and_replaced_once_they_are_gone(rig, st
 def test_kp_may_be_in_a_folder_of_its_own(rig, worker, bundle, tmp_path):
     rig.plug_kneron("1-3", "KL720")
     assert "runtime_dir" in worker(STICK, {"PYTHONPATH": ""}).opened.problem
-    device = worker(STICK, {"PYTHONPATH": ""}, kneron=KneronSpec(runtime_dir=rig.env["PYTHONPATH"]))
+    device = worker(STICK, {"PYTHONPATH": ""}, kneron=KneronSpec(runtime_dir=rig.kneron_dir))
     model = bundle(kneron_file=nef(tmp_path / "a.nef", "KL720"), **COLOURS)
     device.load(model)
     assert device.run(model, RED).result()["classes"][0]["label"] == "red"

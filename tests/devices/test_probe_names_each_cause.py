@@ -99,7 +99,7 @@ def test_each_fault_of_a_device_has_its_own_message(rig, found):
 def test_a_kl720_in_dfu_state_is_found_and_so_is_kp_in_its_folder(rig, found, tmp_path):
     rig.plug_kneron("2-1", "KL720", boot="dfu")
     rig.plug_kneron("2-2", "KL720 in DFU")
-    kneron = {"firmware_dir": str(rig.firmware_dir), "runtime_dir": rig.env["PYTHONPATH"]}
+    kneron = {"firmware_dir": str(rig.firmware_dir), "runtime_dir": rig.kneron_dir}
     devices = found({"kneron": kneron}, PYTHONPATH="")
     assert devices["kneron:usb/2-1"]["problem"] is None
     assert devices["kneron:usb/2-2"]["product"] == "Kneron KL720"

@@ -18,6 +18,8 @@ PRELOAD = "libumockdev-preload.so.0"
 class Rig:
     """Settings of a device, for `plug_*` and `set`, are `SETTINGS` and `KNERON_SETTINGS` in bus.py."""
 
+    kneron_dir = str(HERE / "kneron")
+
     def __init__(self, kp_version="3.2.0"):
         self._process = subprocess.Popen(
             [sys.executable, "-S", "-m", "tests.doubles.bus"],
@@ -40,7 +42,7 @@ class Rig:
             "LD_PRELOAD": PRELOAD,
             "UMOCKDEV_DIR": str(self.root),
             "LD_LIBRARY_PATH": str(libraries()),
-            "PYTHONPATH": f"{HERE / 'kneron'}:{os.environ.get('INFERD_TEST_HAILO', HERE / 'hailo')}",
+            "PYTHONPATH": f"{self.kneron_dir}:{os.environ.get('INFERD_TEST_HAILO', HERE / 'hailo')}",
             "KP_VERSION": kp_version,
         }
 

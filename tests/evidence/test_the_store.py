@@ -54,7 +54,7 @@ print(shutil.disk_usage(sys.argv[1]).free, file.unsent)
 
 
 def test_events_are_found_by_stream_label_and_time_in_pages(tmp_path):
-    manifest = SimpleNamespace(node=SimpleNamespace(state_dir=tmp_path), limits=Limits())
+    manifest = SimpleNamespace(node=SimpleNamespace(state_dir=tmp_path, timezone=None), limits=Limits(), http=None)
     workload = SimpleNamespace(models={}, streams={})
     host = SimpleNamespace(manifest=manifest, workload=workload, watch=lambda _: None, report=lambda *_: None)
 

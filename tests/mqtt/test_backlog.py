@@ -58,6 +58,7 @@ def test_pictures_far_past_the_queue_are_all_served_in_little_memory(tmp_path, p
 
 
 @pytest.mark.timeout(400)  # a minute of both cores; a stall still fails sooner, in the wait for its reply
+@pytest.mark.slow
 def test_sixty_thousand_tiny_requests_outlast_the_default_deadline(tmp_path):
     with absent_node(tmp_path, {"m": {"file": tflite.slow(tmp_path / "m.tflite", 0.5)}}) as node:
         topics = leave_waiting(node, "m", [[[0] * 4]] * 60_000)

@@ -31,6 +31,7 @@ def convolution(*rows):
     return np.array(rows, "f4")[..., None, None]
 
 
+@pytest.mark.slow
 def test_a_real_detector_finds_the_same_and_needs_no_more_keys(tmp_path):
     original, pictures = real("models/yolo_copyleft/yolov5n-fp16.tflite"), real("eval/coco_val128/images")
     (tmp_path / "broken.jpg").write_bytes(b"\xff\xd8\xff")

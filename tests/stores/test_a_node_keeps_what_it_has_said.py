@@ -70,7 +70,7 @@ def test_a_kill_loses_no_crossing_that_was_published(serve, bus, models):
         node.kill()
         bus.messages[f"{node.root}/streams/door/state"].clear()
         assert crossed(node.start()) == {"person": {"in": count, "out": 0}}
-    assert node.stop() == 0 and rows(node, 0) == 4
+    assert node.stop() == 0 and rows(node, 0) == 6  # each walk's enter and cross, and the next run's leave
 
 
 def test_events_after_the_outbox_was_deleted_outlast_a_kill(models, tmp_path):

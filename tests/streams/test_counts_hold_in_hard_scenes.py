@@ -26,7 +26,7 @@ from tests.support.replay import manifest, replayed, run
 GATE = {"gate": ((0.5, 0), (0.5, 1))}
 
 
-@pytest.mark.parametrize("detector", ["yolo", "ssd"])
+@pytest.mark.parametrize("detector", ["yolo", pytest.param("ssd", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("case", "truth"),
     [

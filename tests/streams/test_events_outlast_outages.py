@@ -166,7 +166,11 @@ def test_events_that_the_acl_refuses_wait_until_it_is_mended(serve, models, tmp_
         come_and_go(bus, Topics(node.start(), "door"))  # another stream's events pass them
         info = node.info(lambda info: "refuses the events of stream gate" in str(info["problems"]))
         assert info["health"] == "degraded" and node.stop() == 0
-        node.start().metrics(lambda metrics: metrics["outbox"]["depth"] == 600)
+        refusals = node.log.count("refuses the events")
+        node.start()
+        until(lambda: node.log.count("refuses the events") > refusals)
+        node.metrics()  # it follows the refused ones on their connection
+        node.metrics(lambda metrics: metrics["outbox"]["depth"] == 600)
         acl.write_text("topic readwrite #\n")
         broker.process.send_signal(signal.SIGHUP)
         assert [event["seq"] for event in Topics(node, "gate").wait_events(600)] == [*range(1, 601)]

@@ -49,7 +49,7 @@ def test_the_meters_labels_are_found_and_read_in_one_request(tmp_path):
     assert {"CH-MI001-10039", "R80H/R50V", "MNK-OPV"} <= {found["then"]["text"] for found in result["detections"]}
 
 
-@pytest.mark.parametrize("residents", ["ab", "a"])
+@pytest.mark.parametrize("residents", [pytest.param("ab", marks=pytest.mark.slow), "a"])
 def test_residents_are_named_and_a_stranger_in_their_place_is_another_visitor(tmp_path, residents):
     models = face_models()
     for name in residents:

@@ -9,6 +9,7 @@ import inferd
 from tests.support.data import DATA, real
 
 MODELS = sorted(str(path.relative_to(DATA)) for path in DATA.glob("**/*.*") if path.suffix in (".tflite", ".onnx"))
+LARGE = re.compile("yolo26|yolov5n|traffic_model|yolox")
 NOT_FOR_A_KEY = re.compile("Edge TPU|operators")  # the file itself must change
 STARTS = [{}, {"labels": ["a", "b"]}, {"task": "detect"}, {"task": "classify"}, {"task": "embed"}, {"decoder": "yolo"}]
 
@@ -45,7 +46,9 @@ def follow(file, keys, trail, settled):
     settled.append(keys)
 
 
-@pytest.mark.parametrize("name", MODELS or ["models"])
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * bool(LARGE.search(name))) for name in MODELS] or ["models"]
+)
 def test_every_refusal_leads_to_a_model_that_loads(name):
     settled = []
     for keys in STARTS:

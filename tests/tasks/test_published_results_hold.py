@@ -71,7 +71,9 @@ def test_the_ssd_on_cats_and_dogs():
         (YOLO11, None, 0.451 - 0.02, (54, 38, 358, 334)),
         ("onnx/yolox_nano.onnx", "coco80.txt", 0.486 - 0.02, (34, 59, 387, 329)),
         ("yolo_copyleft/yolov5n-int8", "coco80.txt", 0.463 - 0.02, (31, 33, 387, 343)),
-        ("yolo_copyleft/yolov5n-fp16", "coco80.txt", 0.493 - 0.02, (28, 37, 397, 336)),
+        pytest.param(
+            "yolo_copyleft/yolov5n-fp16", "coco80.txt", 0.493 - 0.02, (28, 37, 397, 336), marks=pytest.mark.slow
+        ),
     ],
 )
 def test_detectors_reach_their_map50(model, labels, floor, cat):

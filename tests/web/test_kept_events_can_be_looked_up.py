@@ -79,6 +79,7 @@ def test_a_wrong_filter_is_refused_rather_than_ignored(node, query, words):
     assert answer.status_code == 400 and words in answer.json()["error"]
 
 
-def test_a_node_that_keeps_nothing_says_how_to_begin(guarded):
-    answer = guarded.get("/events")
-    assert answer.status_code == 404 and "evidence: true" in answer.json()["error"]
+def test_a_quiet_stream_has_no_events_and_an_unknown_one_is_refused(guarded):
+    assert guarded.get("/events", params={"stream": "door"}).json() == {"events": [], "next": None}
+    answer = guarded.get("/events", params={"stream": "dor"})
+    assert answer.status_code == 404 and "no stream" in answer.json()["error"]

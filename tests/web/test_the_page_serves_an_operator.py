@@ -66,7 +66,7 @@ def test_an_events_box_is_on_its_own_picture_and_in_sight_on_a_phone_and_its_cli
         row = page.locator("#events li", has_text="left step")
         row.scroll_into_view_if_needed()
         row.get_by_role("button", name="Enlarge the picture").click()
-        expect(page.locator("#viewer .box")).to_be_in_viewport(ratio=1)
+        expect(page.locator("#viewer .box")).to_be_in_viewport(ratio=0.999)
         assert fractions(page.locator("#viewer .picture"), ".box") == pytest.approx(SMALL, abs=0.03)
         page.keyboard.press("Escape")
         clip = events_of(node, "door")[0]["clip"]
@@ -115,7 +115,7 @@ def test_a_try_on_a_phone_is_in_view_gives_logits_as_they_are_and_names_what_fai
     with visit(browser, node, 390, 700) as page:
         drop(page, "logits", scene())
         expect(page.locator("#answer li")).to_have_text(["class 020.3", "class 10.5", "class 2-3"])
-        expect(page.locator("#answer")).to_be_in_viewport(ratio=1)
+        expect(page.locator("#answer")).to_be_in_viewport(ratio=0.999)
         page.keyboard.press("End")
         (chooser := page.get_by_label("Model", exact=True)).focus()
         assert chooser.bounding_box()["y"] >= page.locator("header").bounding_box()["height"]

@@ -80,14 +80,14 @@ def test_a_clip_from_rtsp_holds_its_moment(web, models, tmp_path, page, codec, n
         tmp_path / "visit.mp4", VISIT[:30] + [person(0.3)] * 12 + VISIT[36:], 10, codec, g="10", preset="ultrafast"
     )
     with RtspServer(tmp_path) as server:
-        server.play("door", video, laps=4)
+        server.play("door", video, laps=9)
         server.wait_published("door")
         node = web(
             models,
             sources={"c": {"url": server.url("door"), "idle": idle}},
             streams={"s": DOOR | {"source": "c", "clips": {"before_s": 1, "after_s": 2.5}}},
         )
-        entered, left = Topics(node, "s").wait_events(2)[:2]
+        entered, left = Topics(node, "s").wait_events(4)[2:4]  # the node may have joined the first visit late
         found, frames = shown(data := fetched(node, entered))
     present = [at for at, is_there in frames if is_there]
     assert found == name and entered["clip"] == left["clip"] and len(present) == 12

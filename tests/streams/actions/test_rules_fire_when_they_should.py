@@ -18,7 +18,7 @@ from tests.support.jobs import plate_models, speed_trap, zone
 from tests.support.replay import manifest, replayed, run
 
 
-@pytest.mark.parametrize("name", ["gate", "gate_blurred"])
+@pytest.mark.parametrize("name", [pytest.param("gate", marks=pytest.mark.slow), "gate_blurred"])
 def test_the_gate_opens_for_the_first_car_and_not_the_third(tmp_path, name):
     (tmp_path / "plates.txt").write_bytes(b'\xef\xbb\xbf# Residents\r\n\r\n"ab12 cde",\r\nZZ99ZZZ\r\n')
     keys = {"source": real(f"jobs/plates/{name}.mp4"), "rules": {"open": {"answer": "plates.txt"}}}
@@ -36,6 +36,7 @@ def test_a_limit_of_40_catches_only_the_two_fast_cars(tmp_path):
     assert [one["track"] for one in done.of("rule") if one["active"]] == [3, 4]
 
 
+@pytest.mark.slow
 def test_the_queue_rule_follows_the_published_episodes(tmp_path):
     rule = {"label": "person", "zone": "till", "of": "count", "above": 4}
     keys = {"classes": ["person"], "zones": {"till": zone(0.3, 0.3, 0.65, 0.4, (1, 1))}, "rules": {"queue": rule}}
