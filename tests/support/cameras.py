@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import http.server
 import io
 import json
 import shutil
@@ -17,6 +16,7 @@ from PIL import Image
 
 from tests.support.broker import free_port, listening
 from tests.support.data import ROOT, need
+from tests.support.http_server import HttpServer
 from tests.support.waiting import until
 
 MEDIAMTX = ROOT / ".cache/mediamtx/bin/mediamtx"
@@ -37,36 +37,15 @@ def clip(path, pictures, fps=20, codec="libx264", layout="yuv420p", rotation=0, 
     return path
 
 
-class MjpegCamera:
+class MjpegCamera(HttpServer):
     """Films `scene`, a JPEG that may be changed at any time, and sends nothing while it is None. Use it in a `with`."""
 
     def __init__(self, scene, fps=20, login=None):
-        self.scene, self.fps, self.port = scene, fps, free_port()
+        super().__init__()
+        self.scene, self.fps = scene, fps
         self.url = f"http://127.0.0.1:{self.port}/stream"
         self.connections = self.viewers = 0
         self._authorization = login and f"Basic {base64.b64encode(login.encode()).decode()}"
-        self._server = None
-
-    def start(self):
-        camera = self
-
-        class Handler(http.server.BaseHTTPRequestHandler):
-            def do_GET(self):
-                with contextlib.suppress(OSError):
-                    camera._serve(self)
-
-            def log_message(self, *_):
-                pass
-
-        self._server = http.server.ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def stop(self):
-        server, self._server = self._server, None
-        if server is not None:
-            server.shutdown()
-            server.server_close()
 
     def _serve(self, request):
         if self._authorization not in (None, request.headers["Authorization"]):
@@ -88,7 +67,7 @@ class MjpegCamera:
         finally:
             self.viewers -= 1
 
-    __enter__ = start
+    __enter__ = HttpServer.start
 
     def __exit__(self, *error):
         self.stop()
