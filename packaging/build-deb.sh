@@ -34,6 +34,7 @@ maintainer="${DEBFULLNAME:-The inferd maintainers} <${DEBEMAIL:-maintainers@infe
 "$root$home/bin/python" -IB packaging/documents.py changelog "$maintainer" "$(date -Ru)" >"$root/usr/share/doc/inferd/changelog"
 gzip -9n "$root/usr/share/doc/inferd/changelog"
 cp -r --no-preserve=mode README.md CHANGELOG.md docs config "$root/usr/share/doc/inferd/"
+ln -s reference/manifest.md "$root/usr/share/doc/inferd/docs/manifest.md" # the conffile names this, and must not change
 
 architecture=$(dpkg --print-architecture)
 sed -e "s/@VERSION@/$version/" -e "s/@ARCHITECTURE@/$architecture/" -e "s/@SIZE@/$(du -sk "$root" | cut -f1)/" \

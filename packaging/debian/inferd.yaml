@@ -1,5 +1,5 @@
 # After a change: sudo inferd check /etc/inferd/inferd.yaml && sudo systemctl reload inferd
-# Every key is described in /usr/share/doc/inferd/docs/reference/manifest.md.
+# Every key is described in /usr/share/doc/inferd/docs/manifest.md.
 version: 1
 
 mqtt:
