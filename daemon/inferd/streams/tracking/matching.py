@@ -18,7 +18,7 @@ _FARTHEST = 3.0  # sizes
 _BASE = 4.0  # the gain of a box just where it was expected, give or take a size
 _WEAK, _CANDIDATE, _RELABELLED = 4.5, 1.5, 3.0  # what each of these costs
 _NEWCOMER = 3.0  # and a box at a side of the view, which is where new objects show
-_RESIZED, _PARTIAL = 4.0, 2.0
+_RESIZED = 4.0
 _COLOURS, _ALIKE = 20.0, 0.85  # the weight of likeness, and the likeness that says nothing either way
 _HELD = 0.3  # the overlap that keeps a track, however else its box has changed
 _IN_VIEW = 0.4  # of a track that is on its way out: with less, only a strong box that shrinks is its own
@@ -112,7 +112,6 @@ def _gain(track: Track, sighting: Sighting, box: Box, view: Box) -> float:
         gain -= _CANDIDATE
     if overlap < _HELD and not track.at_edge and min(box[0] - view[0], view[2] - box[2]) < EDGE:
         gain -= _NEWCOMER
-    gain -= _PARTIAL * (1 - area(box) / (width * height))
     if sighting.label != track.label:
         return gain - _RELABELLED if overlap > 0.5 else 0.0
     if not sighting.strong:

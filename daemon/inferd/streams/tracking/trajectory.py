@@ -14,8 +14,11 @@ _UNKNOWN_SPEED = 3.0**2  # of a new object, in sizes a second
 _TURNING = 0.3  # what the variance of speed gains in a second
 _RESIZE, _RESIZE_PARKED = 0.4, 0.2  # of the way to a new box's width and height
 _RELAX = 0.05  # and of the way to those of a part, in case it is the whole
-_PART, _PART_OF_PARKED = 0.75, 0.92  # of its length: less than this may be only a part
-_KEPT = 0.3  # of what is missing: how far the side that is kept may be from where it was expected
+_PART, _PART_OF_PARKED = 0.67, 0.92  # of its length: less than this may be only a part
+_KEPT, _KEPT_OF_PARKED = (
+    0.15,
+    0.3,
+)  # of what is missing: how far the side that is kept may be from where it was expected
 _SMALLEST = 0.03
 _FARTHEST_S = 4.0
 
@@ -65,13 +68,13 @@ class Trajectory:
         """
         left, top, right, bottom = box
         across, down = (right - left) / self.width, (bottom - top) / self.height
-        most = _PART_OF_PARKED if parked else _PART
+        most, kept = (_PART_OF_PARKED, _KEPT_OF_PARKED) if parked else (_PART, _KEPT)
         if across < 1 and (left < view[0] + EDGE) != (right > view[2] - EDGE):
             left, right = (right - self.width, right) if left < view[0] + EDGE else (left, left + self.width)
         elif across < most and down > (1 + across) / 2:
-            left, right = _completed(left, right, self.x, self.width)
+            left, right = _completed(left, right, self.x, self.width, kept)
         if down < most and across > (1 + down) / 2:
-            top, bottom = _completed(top, bottom, self.y, self.height)
+            top, bottom = _completed(top, bottom, self.y, self.height, kept)
         return left, top, right, bottom
 
     def correct(self, box: Box, seen: Box, parked: bool) -> None:
@@ -103,8 +106,8 @@ class Trajectory:
         self._at = now
 
 
-def _completed(low: float, high: float, middle: float, length: float) -> tuple[float, float]:
+def _completed(low: float, high: float, middle: float, length: float, kept: float) -> tuple[float, float]:
     off_low, off_high = abs(low - middle + length / 2), abs(high - middle - length / 2)
-    if min(off_low, off_high) > _KEPT * (length - high + low):
+    if min(off_low, off_high) > kept * (length - high + low):
         return low, high
     return (low, low + length) if off_low < off_high else (high - length, high)
