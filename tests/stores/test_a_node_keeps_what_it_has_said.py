@@ -79,6 +79,7 @@ def test_events_after_the_outbox_was_deleted_outlast_a_kill(models, tmp_path):
             until(lambda: run.made() == count)  # noqa: B023
             for path in run.node.state_dir.glob("outbox.*") if count == 2 else ():
                 path.unlink()
+        until((run.node.state_dir / "outbox.sqlite").exists)  # it has noticed, so the first two are safe again as well
         run.kill_and_restart()
         camera.scene = person(0.1)
         until(lambda: run.made() == 1)

@@ -248,8 +248,6 @@ def test_a_kill_loses_nothing_that_the_store_was_given(run):
 
 
 def test_a_kill_just_after_a_write_counts_nothing_twice(run):
-    repeats = []
-
     async def scenario(start, before):
         rig = await start()
         rig.put(3)
@@ -258,9 +256,28 @@ def test_a_kill_just_after_a_write_counts_nothing_twice(run):
         await rig.written()
         await rig.kill()
         journal.write_bytes(unemptied)
-        repeats.extend([3] * isinstance(rig, OutboxRig))  # whose promise is at least once
 
-    assert run(scenario) == [1, 2, 3, *repeats]
+    assert run(scenario) == [1, 2, 3]
+
+
+def test_events_in_memory_outlast_a_kill_when_their_file_went_and_cannot_be_made_again(tmp_path):
+    async def scenario():
+        rig = await OutboxRig(tmp_path).start()
+        rig.put(1)
+        await rig.written()
+        rig.path.unlink()
+        rig.path.with_name("outbox.sqlite-wal").unlink()
+        (blocked := rig.path.with_name("outbox.sqlite-journal")).mkdir()
+        rig.put(2)
+        await rig.store.flush()
+        assert rig.store.failing
+        await rig.kill()
+        blocked.rmdir()
+        rig = await OutboxRig(tmp_path).start()
+        assert await rig.content() == [1, 2]
+        await rig.store.stop()
+
+    asyncio.run(scenario())
 
 
 def test_switches_are_off_while_they_are_unknown_and_after_damage(tmp_path):

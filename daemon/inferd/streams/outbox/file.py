@@ -5,6 +5,7 @@ import itertools
 import shutil
 import sqlite3
 import zlib
+from collections.abc import Collection
 from pathlib import Path
 
 from inferd.stores.file import Fate, FileFault, check_version, is_damage
@@ -40,6 +41,18 @@ class OutboxFile:
         query = "SELECT count(crc), coalesce(max(number), 0) FROM events"
         self.rows, self.last_number = self._db.execute(query).fetchone()
         return self.rows, self.last_number
+
+    def without(self, journaled: Collection[tuple[str, bytes]]) -> tuple[int, int]:
+        """Like `count`, after deleting the rows that a kill left in the journal too, which are among the last."""
+        twice = {(stream.encode(), payload) for stream, payload in journaled}
+        last = self._db.execute(
+            "SELECT number, stream, payload FROM events ORDER BY number DESC LIMIT ?", (len(twice),)
+        )
+        if not (numbers := [row[:1] for row in last if row[1:] in twice]):
+            return self.rows, self.last_number
+        with contextlib.suppress(sqlite3.OperationalError), self._db:  # with no room to delete, they go twice
+            self._db.executemany("DELETE FROM events WHERE number = ?", numbers)
+        return self.count()
 
     def check(self) -> None:
         """Find out whether `problem` has passed."""

@@ -59,6 +59,7 @@ class Outbox(Store[tuple[str, bytes]]):
         self._policy = OutboxPolicy()
         self._file = StoredFile(folder / NAME, lambda path: OutboxFile(path.parent, limit_mb))
         self._closed_by: FileFault | None = None  # a fault that is too recent to try again
+        self._journaled: list[tuple[str, bytes]] = []  # by a run that was killed, until the file has been opened
         self._round = 0  # answers to what was sent before a rewind are stale
         self._backoff, self._probe_at, self._reopen_at = Backoff(1.0, 10.0), 0.0, 0.0
         self._refused: set[str] = set()  # streams
@@ -95,6 +96,7 @@ class Outbox(Store[tuple[str, bytes]]):
         return ((event.stream, event.payload) for event in self._policy.unwritten())
 
     def _recovered(self, entries: list[tuple[str, bytes]]) -> None:
+        self._journaled = entries
         for stream, payload in entries:
             self._policy.add(stream, payload, -math.inf)
 
@@ -105,7 +107,9 @@ class Outbox(Store[tuple[str, bytes]]):
         self._file.close()
 
     def _lost(self, file: StoredFile[Any], fate: Fate) -> None:
-        self._policy.closed(lost=fate in (Fate.GONE, Fate.DAMAGED))
+        self._policy.closed(lost := fate in (Fate.GONE, Fate.DAMAGED))
+        if lost:
+            self._settle()
 
     def _wait_s(self) -> float:
         policy = self._policy
@@ -138,13 +142,13 @@ class Outbox(Store[tuple[str, bytes]]):
         if self._closed_by and time.monotonic() < self._reopen_at:
             raise self._closed_by.with_traceback(None)
         try:
-            rows = await self._use(self._file, lambda file: (file.rows, file.last_number))
+            rows = await self._use(self._file, lambda file: file.without(self._journaled))
         except FileFault as fault:
             if fault.fate is not Fate.DAMAGED:
                 self._closed_by, self._reopen_at = fault, time.monotonic() + POLL_S
             raise
         self._policy.opened(*rows)
-        self._round += 1
+        self._journaled, self._round = [], self._round + 1
 
     async def _transact(self) -> None:
         policy, file, now = self._policy, self._file, time.monotonic()
@@ -153,8 +157,8 @@ class Outbox(Store[tuple[str, bytes]]):
             policy.done(transaction, result, time.monotonic())
             if transaction.write and result.written:
                 self._settle()
-        elif policy.idle:
-            await self._use(file, lambda opened: opened.check() if opened.problem else None)
+        elif (idle := policy.idle) or not self._carrier.connected:  # any use finds out whether the file has gone
+            await self._use(file, lambda opened: opened.check() if idle and opened.problem else None)
 
     async def _release(self) -> None:
         rows = 0, 0

@@ -112,7 +112,10 @@ class OutboxPolicy:
         """The file has gone out of use. Unless its rows are lost, they come back when it is opened again."""
         self.dropped += self._behind + self._held_written if lost else 0
         self._behind = self._held_written = 0
-        if not lost:
+        if lost:
+            for event in self._front.values():
+                event.stored = False
+        else:
             self._front = {number: event for number, event in self._front.items() if not event.stored}
         self._promote()
 
