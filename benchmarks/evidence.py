@@ -15,6 +15,7 @@ import numpy as np
 import psutil
 from PIL import Image
 
+from benchmarks.cameras import still_camera
 from benchmarks.streams import watching
 from tests.streams.scenes import PEOPLE_CLIP, SSD, Topics
 from tests.support import tflite
@@ -36,6 +37,10 @@ def cpu_s(node):
     return sum(sum(process.cpu_times()[:4]) for process in _family(node))
 
 
+def _pictures(bus):
+    return [each for topic, heard in bus.messages.copy().items() if "/evidence/" in topic for each in heard]
+
+
 def cpu(folder):
     """Two nodes watch the same camera at the same time."""
     with RtspServer(folder) as server, contextlib.ExitStack() as stack:
@@ -47,22 +52,23 @@ def cpu(folder):
         before = [*map(cpu_s, nodes)]
         time.sleep(CLIP_S)
         off, on = (cpu_s(node) - began for node, began in zip(nodes, before, strict=True))
-        pictures = sum(len(heard) for topic, heard in [*nodes[1].bus.messages.items()] if "/evidence/" in topic)
+        pictures = len(_pictures(nodes[1].bus))
     print(f"CPU: {off:.1f} s without evidence, {on:.1f} s with it ({on / off - 1:+.1%}), for {pictures} pictures")
     return on < 1.1 * off and pictures > 0
 
 
 def clips(folder):
-    """Four nodes watch the same camera: with and without clips, and each of those with `idle: keyframes`."""
+    """Without and with clips: two nodes on a busy camera, and two with `idle: keyframes` on a still one."""
     models = {"objects": {"file": DATA / SSD}}
     with RtspServer(folder) as server, contextlib.ExitStack() as stack:
         nodes = []
-        for idle, has_clips in itertools.product(("all", "keyframes"), (False, True)):
+        for (idle, path), has_clips in itertools.product((("all", "people"), ("keyframes", "still")), (False, True)):
             bus = stack.enter_context(Bus(broker := stack.enter_context(Broker(folder))))
             door = {"source": "front", "model": "objects", "classes": ["person"], "clips": has_clips}
-            sections = {"sources": {"front": {"url": server.url("people"), "idle": idle}}, "streams": {"door": door}}
+            sections = {"sources": {"front": {"url": server.url(path), "idle": idle}}, "streams": {"door": door}}
             sections |= {"accelerators": {"cpu": {"workers": 1}}, "node": {"metrics_interval_s": 60}}
             nodes.append(stack.enter_context(Daemon(folder, broker, bus, models, **sections)))
+        server.play("still", still_camera(folder / "still.mp4"), laps=100)
         server.play("people", DATA / PEOPLE_CLIP)
         for node in nodes:
             Topics(node, "door").wait_results(1)
@@ -71,11 +77,11 @@ def clips(folder):
             time.sleep(CLIP_S / 3)
             memory.append(sum(each.memory_info().rss for each in _family(nodes[1])) / 2**20)
         spent = [cpu_s(node) - began for node, began in zip(nodes, before, strict=True)]
-        made = [len([*(node.state_dir / "clips").iterdir()]) for node in nodes[1::2]]
+        made = [len([*node.state_dir.glob("clips/*")]) for node in nodes[1::2]]
     for idle, off, on, count in zip(("all", "keyframes"), spent[::2], spent[1::2], made, strict=True):
         print(f"idle: {idle}: {off:.1f} s of CPU without clips, {on:.1f} s with {count} ({on / off - 1:+.1%})")
     print(f"memory after each third: {', '.join(f'{each:.1f}' for each in memory)} MB")
-    return all(made) and spent[1] < 1.05 * spent[0] and spent[3] < 1.05 * spent[2] and memory[2] < 1.05 * memory[0]
+    return made[0] > 0 and spent[1] < 1.05 * spent[0] and spent[3] < 1.05 * spent[2] and memory[2] < 1.05 * memory[0]
 
 
 def grainy(subject):
@@ -97,8 +103,7 @@ def churn(folder):
         while passed_mb < 12 * LIMIT_MB:
             for scene in scenes:
                 film(bus, "door", scene, lambda count=len(events): len(events) > count)  # noqa: B008
-            pictures = (each for topic, heard in [*bus.messages.items()] if "/evidence/" in topic for each in heard)
-            passed_mb = sum(len(picture.payload) for picture in pictures) / 2**20
+            passed_mb = sum(len(picture.payload) for picture in _pictures(bus)) / 2**20
             largest_mb = max(largest_mb, size_mb := (node.state_dir / "evidence.sqlite").stat().st_size / 2**20)
             if passed_mb > 2 * LIMIT_MB:
                 memory_mb.append(psutil.Process(node.process.pid).memory_info().rss / 2**20)

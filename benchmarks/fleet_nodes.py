@@ -28,7 +28,7 @@ def node_name(number):
 
 class Workerless:
     crashes = 0
-    requests = SimpleNamespace(observe=lambda observer: None)
+    requests = SimpleNamespace(observe=lambda observer: None, sample=lambda sampler: lambda: None)
 
     def __init__(self, manifest):
         self.manifest, self.workload = manifest, Workload({}, {})

@@ -64,9 +64,9 @@ def every_box():
     """Collects each frame's boxes as the tracker gets them, the weak ones too."""
     boxes, see = [], Tracker.see
 
-    def noting(self, sightings, now):
+    def noting(self, sightings, *rest):
         boxes.append([{"box": one.box, "score": one.score} for one in sightings])
-        return see(self, sightings, now)
+        return see(self, sightings, *rest)
 
     Tracker.see = noting
     try:

@@ -1,4 +1,4 @@
-.PHONY: fleet-kills bench-fleet bench-fleet-gates bench-default-trial
+.PHONY: fleet-kills bench-fleet bench-fleet-gates bench-default-trial bench-uplink
 
 TEST_PACKAGES += openssl
 
@@ -13,3 +13,6 @@ bench-fleet-gates: test-packages $(VENV)/.dev ## Try a damaged model on each gat
 
 bench-default-trial: test-packages $(VENV)/.dev ## Deploy bad and harmless releases with no gate keys, and weigh the held inputs
 	$(BIN)/python -m benchmarks.default_trial
+
+bench-uplink: test-packages $(VENV)/.dev ## Count the bytes that an idle node sends over its uplink
+	$(BIN)/python -m benchmarks.uplink

@@ -112,7 +112,7 @@ class Desk:
         with Bus(self.broker, [topic_filter, "last"]) as newcomer:
             newcomer.publish("last", b".", qos=1)
             newcomer.wait("last")
-            return {topic: heard[0].payload for topic, heard in newcomer.messages.items() if heard[0].retain}
+            return {topic: heard[0].payload for topic, heard in newcomer.messages.copy().items() if heard[0].retain}
 
     def current(self, target=GROUP):
         topic = order_topic("inferd", target)

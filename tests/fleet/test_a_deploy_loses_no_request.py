@@ -182,4 +182,4 @@ def test_the_shipped_acl_allows_the_documented_work_and_no_forgery(nodes, desk, 
             assert "the broker refused" in desk.deploy(add(4), "--node", "porch", exit_code=1).stderr
         assert answer(app.latest(app.send(porch.root, "m", X))) == 1 and "ACL" not in porch.log
         assert app.wait(f"{porch.root}/metrics")
-        assert not [topic for topic in app.messages if "/files/" in topic or topic.endswith("/release")]
+        assert not [topic for topic in app.messages.copy() if "/files/" in topic or topic.endswith("/release")]

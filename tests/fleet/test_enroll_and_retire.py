@@ -69,7 +69,11 @@ def test_an_enrolled_node_works_over_tls_and_leaves_nothing_when_retired(run, ad
             assert "is ready" in run("fleet ask gw-05 logs --key fleet.key --config operator.yaml")
             assert "Stop it first" in run("fleet retire gw-05 --config operator.yaml", 1)
         run("fleet retire gw-05 --out . --config operator.yaml")
-        until(lambda: not [topic for topic, heard in [*bus.messages.items()] if _retained(topic) and heard[-1].payload])
+        until(
+            lambda: (
+                not [topic for topic, heard in bus.messages.copy().items() if _retained(topic) and heard[-1].payload]
+            )
+        )
         assert "has nothing of gw-05" in run("fleet retire gw-05 --config operator.yaml", 1)
     assert acl.read_text() == before and "gw-05" not in (tmp_path / "passwords").read_text()
 

@@ -111,7 +111,7 @@ def test_an_answer_crosses_the_broker_sealed_and_a_forged_one_is_passed_over(nod
         finally:
             a.process.send_signal(signal.SIGCONT)
         (heard,) = until(
-            lambda: [each for topic, each in bus.messages.items() if "/result/" in topic and len(each) == 3]
+            lambda: [each for topic, each in bus.messages.copy().items() if "/result/" in topic and len(each) == 3]
         )
         assert not any(b"signed by" in base64.b64decode(json.loads(each.payload)["data"]) for each in heard)
 

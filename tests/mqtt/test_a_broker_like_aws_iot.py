@@ -68,7 +68,9 @@ def test_home_assistants_entities_are_shared_among_messages_that_fit(cloud):
     node = cloud(streams=streams, home_assistant={"discovery": True})
 
     def announced():
-        latest = (heard[-1].payload for topic, heard in [*node.bus.messages.items()] if "/config" in topic and heard)
+        latest = (
+            heard[-1].payload for topic, heard in node.bus.messages.copy().items() if "/config" in topic and heard
+        )
         entities = [entity for payload in latest if payload for entity in json.loads(payload)["components"].values()]
         return sorted(entity["name"] for entity in entities if entity.get("name", "").endswith("red count"))
 

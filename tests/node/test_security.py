@@ -105,7 +105,7 @@ def test_the_shipped_acl_is_enough_and_no_more(serve, add, tmp_path):
         daemon.send("add", X, qos=1, ResponseTopic="garage/door/set")
         until(lambda: "a reply was not delivered: refused" in daemon.log)
         assert daemon.stop() == 0
-        heard = b"".join(message.payload for messages in bus.messages.values() for message in messages)
+        heard = b"".join(message.payload for messages in bus.messages.copy().values() for message in messages)
         assert b"forged" not in heard and b"s3cret" not in heard + daemon.log.encode()
         assert all("garage/door/set" in line for line in daemon.log.splitlines() if "ACL" in line)
 

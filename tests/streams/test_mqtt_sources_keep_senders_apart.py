@@ -152,7 +152,9 @@ def retained(broker, node):
     with Bus(broker, [f"{node.root}/streams/#", "sentinel"]) as fresh:
         fresh.publish("sentinel", "1", 1)
         fresh.wait("sentinel")
-        return {topic.split("/streams/")[1] for topic, heard in fresh.messages.items() if heard and heard[0].retain}
+        return {
+            topic.split("/streams/")[1] for topic, heard in fresh.messages.copy().items() if heard and heard[0].retain
+        }
 
 
 def test_streams_follow_reloads_and_leave_no_retained_topic_behind(serve, bus, broker, models):
