@@ -31,7 +31,7 @@ class Workerless:
     requests = SimpleNamespace(observe=lambda observer: None, sample=lambda sampler: lambda: None)
 
     def __init__(self, manifest):
-        self.manifest, self.workload = manifest, Workload({}, {})
+        self.manifest, self.workload, self.streams = manifest, Workload({}, {}), {}
 
     @contextlib.asynccontextmanager
     async def stage(self, workload):
@@ -44,6 +44,9 @@ class Workerless:
         )
 
     def feature(self, name):
+        return None
+
+    def model_info(self, model):
         return None
 
     async def run_checks(self):
