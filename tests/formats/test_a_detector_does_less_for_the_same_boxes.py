@@ -103,7 +103,7 @@ def boxes_agree(ours, theirs, apart=0.05):
 def built(monkeypatch):
     """The heights and widths of the inputs that main models are lent for."""
     sizes = []
-    for stage in (stages.LiteRtStage, stages.OnnxStage):
+    for stage in (stages.LiteRtStage, stages.OnnxStage, stages.OpenVinoStage):
 
         def lend(self, real=stage.lend):
             sizes.append(tuple(size for size in real(self).shape if size > 3))
