@@ -189,6 +189,14 @@ def turned_clip(path, degrees=0, hflip=False, aspect=None):
     return path
 
 
+def test_a_recording_whose_maker_is_named_in_another_encoding_plays(tmp_path):
+    path = turned_clip(tmp_path / "latin.mkv")
+    written = path.read_bytes()
+    assert b"Lavf" in written
+    path.write_bytes(written.replace(b"Lavf", "Café".encode("latin-1")))
+    assert len([*recording.frames(path, None, 50)]) == 3
+
+
 @pytest.mark.parametrize(
     ("degrees", "hflip", "rotate"), [*itertools.product((0, 90, 180, 270), (False, True), (0, 90, 180))]
 )

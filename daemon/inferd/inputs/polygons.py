@@ -25,7 +25,8 @@ def upright_order(corners: Array) -> Array:
     across = (
         np.roll(clockwise, -1, axis=0) - clockwise + np.roll(clockwise, -2, axis=0) - np.roll(clockwise, -3, axis=0)
     )
-    return np.roll(clockwise, -int(np.abs(np.arctan2(across[:, 1], across[:, 0])).argmin()), axis=0)
+    first = int(np.abs(np.arctan2(across[:, 1], across[:, 0])).argmin())
+    return np.concatenate([clockwise[first:], clockwise[:first]])
 
 
 def is_convex(corners: Array) -> bool:

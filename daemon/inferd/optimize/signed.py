@@ -68,7 +68,7 @@ def _sign_weights(graph: Graph, operator: Operator) -> None:
     scales = stretch * weights.scales[0]
     bias_scales = tuple(scales * source.scales[0])
     operator.inputs[1:] = [
-        graph.add(GraphTensor(weights.shape, "int8", tuple(scales), 0, axis, values)),
+        graph.add(GraphTensor(weights.shape, "int8", tuple(scales.tolist()), 0, axis, values)),
         graph.add(GraphTensor(stretch.shape, "int32", bias_scales, values=np.rint(bias.ravel() / stretch))),
     ]
 

@@ -121,7 +121,8 @@ def check_pruning(whole: Graph, main: Graph, staged: Variant, head: Maps, probe:
     ):
         logits = np.moveaxis(main.tensors[main.outputs[place]].real(maps[place]), 1 if head.planar else 3, 0)
         scores += logits[4 :: level.fields].max(0).ravel().tolist() if level.fields else logits.max(0).ravel().tolist()
-    best = 1 / (1 + np.exp(-np.sort(scores)[::-1][[0, min(_CELLS_TRIED, len(scores) - 1)]]))
+    scores.sort(reverse=True)
+    best = 1 / (1 + np.exp([-scores[0], -scores[min(_CELLS_TRIED, len(scores) - 1)]]))
     place = head.order.index(0)
     tensor = whole.tensors[whole.outputs[place]]
     theirs, ours = (tensor.real(run[place][0]) for run in (staged(probe), staged(probe, max(best[1], LEAST_FLOOR))))
