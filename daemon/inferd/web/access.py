@@ -10,6 +10,7 @@ import base64
 import hashlib
 import hmac
 import re
+from functools import lru_cache
 from http import HTTPStatus
 
 from aiohttp import hdrs, web
@@ -43,7 +44,7 @@ class Access:
     def check_site(self, request: web.Request, public: bool) -> None:
         """Another site may link to what is `public`, and do nothing else."""
         host = request.headers.get(hdrs.HOST, "localhost").lower()  # only HTTP/1.0 may leave it out, so no browser
-        if self._digest is None and not ((parts := split_url(f"//{host}")) and is_loopback(parts.hostname or "")):
+        if self._digest is None and not _names_loopback(host):
             raise _forbidden("this node answers to localhost alone. Set `http.token_file` to reach it by another name.")
         if public:
             return
@@ -71,6 +72,12 @@ class Access:
 def unauthorized(how: str) -> HttpError:
     error = f"the token is missing or wrong. Give the one in `http.token_file` {how}."
     return HttpError(Status.BAD_REQUEST, error, HTTPStatus.UNAUTHORIZED)
+
+
+@lru_cache(maxsize=8)
+def _names_loopback(host: str) -> bool:
+    parts = split_url(f"//{host}")
+    return parts is not None and is_loopback(parts.hostname or "")
 
 
 def _password(login: str) -> str:
