@@ -66,7 +66,7 @@ def _sign_weights(graph: Graph, operator: Operator) -> None:
     stretch = np.maximum(np.abs(centred).max(others, keepdims=True) / 127, 1)
     values, stretch = np.rint(centred / stretch).astype(np.int8), stretch.ravel().astype(np.float64)
     scales = stretch * weights.scales[0]
-    bias_scales = tuple(scales * source.scales[0])
+    bias_scales = tuple((scales * source.scales[0]).tolist())
     operator.inputs[1:] = [
         graph.add(GraphTensor(weights.shape, "int8", tuple(scales.tolist()), 0, axis, values)),
         graph.add(GraphTensor(stretch.shape, "int32", bias_scales, values=np.rint(bias.ravel() / stretch))),
