@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
@@ -109,13 +110,14 @@ class Engine:
 
     def result(self, model_id: str, request: Request) -> Result:
         """For a caller in this process. Raises `InferenceError`."""
+        callers = sys.exception()
         try:
             if (model := self._model(model_id)).stateful:
                 model.clean(model.shared)
             plan = model.plan(request, True)
             return model.finish(request, plan, model.execute(model.shared, plan))
         except Exception as error:  # noqa: BLE001
-            report, _ = self.failed(error)
+            report, _ = self.failed(error, callers)
         raise InferenceError(Status(report.status), report.error or "")
 
     def _model(self, model_id: str) -> ResidentModel:
@@ -218,7 +220,8 @@ class Engine:
         except Exception as error:  # noqa: BLE001
             return self.failed(error)
 
-    def failed(self, error: Exception) -> Answered:
+    def failed(self, error: Exception, callers: BaseException | None = None) -> Answered:
+        """`callers` is one that was being handled before, and is left as it is."""
         if isinstance(error, DeviceError):
             raise error
         if isinstance(error, InferenceError):
@@ -228,7 +231,9 @@ class Engine:
         else:
             log.error("a fault in inferd", exc_info=error)
             status, sentence = Status.MODEL_ERROR, f"inferd failed on this model: {error!r:.300}. Please report it."
-        error.__traceback__ = error.__context__ = None  # their frames may hold views of the runtime's memory
+        link: BaseException | None = error
+        while link is not None and link is not callers:  # their frames may hold views of the runtime's memory
+            link.__traceback__, link.__context__, link = None, None, link.__context__
         if status == Status.OUT_OF_MEMORY:
             memory.release()
         return RunReport(str(status), sentence.encode(errors="replace").decode(), cpu_ms=self.cpu.read()), b""
