@@ -58,8 +58,9 @@ def node(broker, bus, models, tmp_path):
     daemon = Daemon(tmp_path, broker, bus, models, streams={"door": DOOR})
     daemon.state_dir.mkdir()
     yield daemon
-    daemon.stop()
-    assert "Traceback" not in daemon.log
+    if daemon.process:  # a skipped test starts none
+        daemon.stop()
+        assert "Traceback" not in daemon.log
 
 
 def test_events_survive_two_kills_while_the_broker_is_down(models, tmp_path):
