@@ -24,6 +24,7 @@ from tests.support.data import DATA
 
 YOLOS, FITTED = DATA / "models/yolo_copyleft", DATA / "sensor/models"
 SSD = DATA / "models/detect/coco_ssd_mobilenet_v1_1.0_quant_2018_06_29.tflite"
+_PAIRS = 7  # of nodes, since two like processes differ by a few percent for as long as they live
 
 
 def pictures(folder, count, seed):
@@ -107,21 +108,27 @@ def cost(folder):
         ({"file": FITTED / "clf.onnx", "task": "classify"}, readings(4000)),
     )
     for entry, traffic in cases:
-        with node(folder, entry, False) as (_, plain), node(folder, entry) as (_, holding):
-            own = [psutil.Process(daemon.process.pid) for daemon in (plain, holding)]
-            before, ratios = [each.memory_info().rss for each in own], []
-            for turn in range(20):
-                spent = {}
-                for daemon, process in sorted(zip((plain, holding), own, strict=True), key=lambda _: random.random()):
-                    began = _cpu_ns(process)
-                    for topic in [daemon.send("m", payload, 1) for payload in traffic[turn % 4 :: 4]]:
-                        daemon.bus.latest(topic)
-                    spent[daemon] = _cpu_ns(process) - began
-                ratios.append(spent[holding] / spent[plain])
-            without, held = ((each.memory_info().rss - was) / 2**20 for each, was in zip(own, before, strict=True))
-        print(f"{entry['file'].name}: {statistics.median(ratios) - 1:+.1%} CPU a request, {held - without:+.1f} MB")
-        passed &= statistics.median(ratios) < 1.02 and held - without < 10
+        ratios, grown_mb = zip(*(_weigh(folder, entry, traffic) for _ in range(_PAIRS)), strict=True)
+        ratio, spread = statistics.median(ratios), f"{min(ratios) - 1:+.1%} to {max(ratios) - 1:+.1%}"
+        print(f"{entry['file'].name}: {ratio - 1:+.1%} CPU a request ({spread}), {max(grown_mb):+.1f} MB")
+        passed &= ratio < 1.02 and max(grown_mb) < 10
     return passed
+
+
+def _weigh(folder, entry, traffic):
+    with node(folder, entry, False) as (_, plain), node(folder, entry) as (_, holding):
+        own = [psutil.Process(daemon.process.pid) for daemon in (plain, holding)]
+        before, ratios = [each.memory_info().rss for each in own], []
+        for turn in range(12):
+            spent = {}
+            for daemon, process in sorted(zip((plain, holding), own, strict=True), key=lambda _: random.random()):
+                began = _cpu_ns(process)
+                for topic in [daemon.send("m", payload, 1) for payload in traffic[turn % 4 :: 4]]:
+                    daemon.bus.latest(topic)
+                spent[daemon] = _cpu_ns(process) - began
+            ratios.append(spent[holding] / spent[plain])
+        without, held = ((each.memory_info().rss - was) / 2**20 for each, was in zip(own, before, strict=True))
+    return statistics.median(ratios), held - without
 
 
 def _cpu_ns(daemon):
