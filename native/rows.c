@@ -21,8 +21,16 @@ INLINE void blend_down_body(const uint8_t *upper, const uint8_t *lower, int weig
 VECTORISED(void, blend_down, (const uint8_t *upper, const uint8_t *lower, int weight, int count, int16_t *out),
            (upper, lower, weight, count, out))
 
-/* No compiler sees that a pixel's two neighbours are one 32-bit load. Each of these returns how many it did. */
+/* No compiler sees that a pixel's two neighbours are one load. Each of these returns how many it did. */
 #if defined(__x86_64__)
+INLINE AVX2 void store_blended(__m256i pairs, const int16_t *weights, uint8_t *out)
+{
+    __m256i sums = _mm256_madd_epi16(pairs, _mm256_loadu_si256((const __m256i *)weights));
+    sums = _mm256_srai_epi32(_mm256_add_epi32(sums, _mm256_set1_epi32(1 << (ACROSS_SHIFT - 1))), ACROSS_SHIFT);
+    __m128i words = _mm_packs_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
+    _mm_storel_epi64((__m128i *)out, _mm_packus_epi16(words, words));
+}
+
 static AVX2 int blend_pairs(const int16_t *row, const int32_t *at, const int16_t *weights, int count, uint8_t *out)
 {
     int i = 0;
@@ -31,10 +39,24 @@ static AVX2 int blend_pairs(const int16_t *row, const int32_t *at, const int16_t
         for (int lane = 0; lane < 8; lane++)
             memcpy(&pair[lane], row + at[i + lane], 4);
         __m256i pairs = _mm256_setr_epi32(pair[0], pair[1], pair[2], pair[3], pair[4], pair[5], pair[6], pair[7]);
-        __m256i sums = _mm256_madd_epi16(pairs, _mm256_loadu_si256((const __m256i *)(weights + 2 * i)));
-        sums = _mm256_srai_epi32(_mm256_add_epi32(sums, _mm256_set1_epi32(1 << (ACROSS_SHIFT - 1))), ACROSS_SHIFT);
-        __m128i words = _mm_packs_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
-        _mm_storel_epi64((__m128i *)(out + i), _mm_packus_epi16(words, words));
+        store_blended(pairs, weights + 2 * i, out + i);
+    }
+    return i;
+}
+
+/* In a row of red, green and blue, the neighbours are the two ends of four samples. */
+static AVX2 int blend_packed(const int16_t *row, const int32_t *at, const int16_t *weights, int count, uint8_t *out)
+{
+    int i = 0;
+    for (; i + 8 <= count; i += 8) {
+        int64_t four[8];
+        for (int lane = 0; lane < 8; lane++)
+            memcpy(&four[lane], row + at[i + lane], 8);
+        __m256 some = _mm256_castsi256_ps(_mm256_setr_epi64x(four[0], four[1], four[4], four[5]));
+        __m256 others = _mm256_castsi256_ps(_mm256_setr_epi64x(four[2], four[3], four[6], four[7]));
+        __m256i firsts = _mm256_castps_si256(_mm256_shuffle_ps(some, others, _MM_SHUFFLE(2, 0, 2, 0)));
+        __m256i lasts = _mm256_castps_si256(_mm256_shuffle_ps(some, others, _MM_SHUFFLE(3, 1, 3, 1)));
+        store_blended(_mm256_blend_epi16(firsts, lasts, 0xaa), weights + 2 * i, out + i);
     }
     return i;
 }
@@ -62,10 +84,18 @@ static int blend_pairs(const int16_t *row, const int32_t *at, const int16_t *wei
 #else
 #define blend_pairs(...) 0
 #endif
+#if !defined(__x86_64__)
+#define blend_packed(...) 0
+#endif
 
 void blend_across(const int16_t *row, int step, const int32_t *at, const int16_t *weights, int count, uint8_t *out)
 {
-    for (int i = step == 1 && VECTORS ? blend_pairs(row, at, weights, count, out) : 0; i < count; i++) {
+    int i = 0;
+    if (VECTORS && step == 1)
+        i = blend_pairs(row, at, weights, count, out);
+    else if (VECTORS && step == 3)
+        i = blend_packed(row, at, weights, count, out);
+    for (; i < count; i++) {
         int sum = row[at[i]] * weights[2 * i] + row[at[i] + step] * weights[2 * i + 1];
         out[i] = (sum + (1 << (ACROSS_SHIFT - 1))) >> ACROSS_SHIFT;
     }
