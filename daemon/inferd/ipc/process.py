@@ -55,8 +55,9 @@ class ChildProcess(Generic[M]):
                 near, far = socket.socketpair(type=kind)
                 pairs.append((ours.enter_context(near), theirs.enter_context(far).fileno()))
                 near.setblocking(False)
+                for end in (near, far):
+                    end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 21)
             (self._socket, self._lending), descriptors = zip(*pairs, strict=True)
-            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 21)
             self._process = spawn(module, descriptors, environment, shared)
             ours.pop_all()
         self.alive = True
