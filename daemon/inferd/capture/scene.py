@@ -58,7 +58,10 @@ def _decoded(file: bytes, max_megapixels: float) -> tuple[bytes, tuple[int, int]
 
     from inferd.inputs.pictures import PictureInput
 
-    upright = np.empty((*_FILE_SIZE[::-1], 3), np.uint8)
-    whole = PictureInput(*_FILE_SIZE, 3, np.uint8, max_megapixels=max_megapixels).from_file(file, upright)
-    luma, blue, red = Image.fromarray(upright).convert("YCbCr").split()
-    return luma.tobytes() + blue.reduce(2).tobytes() + red.reduce(2).tobytes(), (whole.width, whole.height)
+    width, height = _FILE_SIZE
+    picture, whole = PictureInput(width, height, 3, np.uint8, max_megapixels=max_megapixels).opened(file, None)
+    luma, colours = np.empty((height, width), np.uint8), np.empty((height // 2, width // 2, 3), np.uint8)
+    PictureInput(width, height, 1, np.uint8).fill(picture, luma, None)
+    PictureInput(width // 2, height // 2, 3, np.uint8).fill(picture, colours, None)
+    _, blue, red = Image.fromarray(colours).convert("YCbCr").split()
+    return luma.tobytes() + blue.tobytes() + red.tobytes(), whole
