@@ -1,6 +1,7 @@
 """The `inferd` command. Each subcommand is a module with a click command named `command`, imported only when used."""
 
 import importlib
+import os
 from typing import Any
 
 import click
@@ -67,4 +68,5 @@ def inferd() -> None:
 
 
 def main() -> None:
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or numpy's threads spin for a while after its import
     inferd(prog_name="inferd")

@@ -74,10 +74,11 @@ class Clip:
         first, end = max(start, 0), min(start + count, self.length)
         if first < end:
             decoded, full_scale = self._decode(self._data[first * self._stride : end * self._stride])
-            channels, target = decoded.reshape(-1, self._channels).T, samples[:, first - start : end - start]
+            channels = decoded.astype(np.float32, copy=False).reshape(-1, self._channels).T
+            target = samples[:, first - start : end - start]
             target[:] = channels[: self.axes]
             for channel in channels[self.axes :]:  # `mean` is slow along so short an axis
-                target += channel.astype(np.float32)
+                target += channel
             target *= np.float32(self.axes / self._channels / full_scale)
         return samples
 
