@@ -26,7 +26,9 @@ QUICK_TESTS := engine evaluation formats inputs manifest native packaging protoc
 	streams/feeds/test_signals_become_windows.py streams/test_a_chain_is_one_thing.py \
 	streams/test_lines_and_zones_count_once.py streams/test_the_tracker_is_steady.py \
 	web/test_http_serves_what_mqtt_does.py
-SLOW_AMONG_THEM := native/test_other_builds.py tasks/test_published_results_hold.py
+SLOW_AMONG_THEM := formats/test_a_detector_does_less_for_the_same_boxes.py native/test_other_builds.py \
+	tasks/test_advice_works_when_followed.py tasks/test_published_results_hold.py \
+	tasks/test_todays_real_models_are_read.py
 
 # The install is editable, so only these call for another.
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find native -type f)
