@@ -35,7 +35,9 @@ class Workerless:
 
     @contextlib.asynccontextmanager
     async def stage(self, workload):
-        yield SimpleNamespace(failures={}, unplaced={}, commit=lambda: self._commit(workload))
+        yield SimpleNamespace(
+            failures={}, unplaced={}, model_info=self.model_info, commit=lambda: self._commit(workload)
+        )
 
     def _commit(self, workload):
         self.workload, node = workload, self.manifest.node
