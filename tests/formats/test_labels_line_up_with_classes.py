@@ -49,6 +49,9 @@ SPELLINGS = [
     lambda names: json.dumps({"id2label": dict(enumerate(names)), "architectures": ["X"]}),
     lambda names: json.dumps({"categories": [{"id": n, "name": name} for n, name in enumerate(names, 1)]}),
     lambda names: json.dumps({"modelName": "tm", "labels": names}),
+    lambda names: table((f"/m/0{n}", name) for n, name in enumerate(names)),
+    lambda names: "\n".join(["# label:color_rgb:parts:actions", "background:::", *(f"{name}:::" for name in names)]),
+    lambda names: "\n".join(f"{name}:{n},0,128:head,hand:" for n, name in enumerate(names)),
     pbtxt,
     json.dumps,
     lambda names: json.dumps({"names": dict(enumerate(names))}),
@@ -175,3 +178,7 @@ def test_the_tables_that_tools_write_give_their_four_names():
     for file in files:
         found = [label.lower().removesuffix(", tight") for label in labels(file.read_bytes(), 4)]
         assert found == ["open", "close", "pointer", "ok"], file.name
+
+
+def test_a_code_that_is_the_name_again_is_not_part_of_it():
+    assert labels("cat,cat\ntraffic light,traffic light\n", 2) == ("cat", "traffic light")

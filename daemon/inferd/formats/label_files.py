@@ -23,6 +23,7 @@ _NUMBER_LAST = re.compile(r"(.*?[^\s:,;|=])(?:\s*([:,;|=\t])\s*| +)([0-9]{1,9})"
 _CODE = re.compile(r"/[a-z]/\w+|n[0-9]{2,8}")  # a class in Freebase or WordNet
 # How one writes an empty row, and perhaps the class 3 as the first or last cell.
 _SPREADSHEET = re.compile(r"^[,;]+$|^([0-9]+)\.0+(?=[,;\t])|(?<=[,;\t])([0-9]+)\.0+$", re.MULTILINE)
+_CVAT_LINE = re.compile(r"([^:]+):(?:[0-9]+,[0-9]+,[0-9]+)?:[^:]*:[^:]*")  # a label, its colour, parts and actions
 _MOST_TITLES = 4
 _PBTXT_START = re.compile(r"^[ \t]*item[ \t]*:?\s*\{", re.MULTILINE)
 _PBTXT_TOKEN = re.compile(r"""#.*|[{}]|(\w+)(?:\s*:\s*("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|\w+))?""")
@@ -52,6 +53,8 @@ def parse_labels(data: bytes, source: str) -> list[Reading]:
         return [Reading(_by_id(_pbtxt_items(text, source), source), from_one=True)]
     text = _SPREADSHEET.sub(r"\1\2", text)
     lines = [line.strip() for line in text.rstrip().split("\n")]
+    if (mapped := [_CVAT_LINE.fullmatch(line) for line in lines if line and not line.startswith("#")]) and all(mapped):
+        return listed_labels([match[1] for match in filter(None, mapped)])
     return _from_table(lines, source) or _from_lines(lines, source)
 
 
@@ -75,6 +78,10 @@ def _from_table(lines: list[str], source: str) -> list[Reading] | None:
         for start in range(min(_MOST_TITLES, len(rows) - 1), 0, -1):
             if names := _under_headings(rows[start - 1], rows[start:], source):
                 return [Reading(names)]
+        if rows and all(
+            len(row) == 2 and (_CODE.fullmatch(row[0]) or (row[0] == row[1] and len(rows) > 1)) for row in rows
+        ):
+            return listed_labels([name for _, name in rows])  # as Open Images describes its classes
         columns = [column for column in zip(*rows, strict=False) if any(column)]
         ids = [column for column in columns if all(map(_is_id, column))]
         texts = [column for column in columns if column not in ids and not all(map(_CODE.fullmatch, column))]
