@@ -76,6 +76,13 @@ def test_xml_beside_its_pictures_is_read_and_a_damaged_file_is_named(scored):
     assert (score, count) == (1, 1) and "b.xml: it is not valid XML" in said
 
 
+def test_labelmes_xml_is_named_and_not_taken_for_a_damaged_voc_file(scored):
+    red("set/a.jpg", "set/b.jpg")
+    save("set/a.xml", voc())
+    save("set/b.xml", "<annotation><object><name>red</name><polygon><pt><x>1</x></pt></polygon></object></annotation>")
+    assert "LabelMe" in scored("colours.tflite", "set", exit_code=1)[2]
+
+
 def test_cvats_own_xml_is_read(scored):
     red("set/images/a.jpg", "set/images/b.jpg")
     shapes = (

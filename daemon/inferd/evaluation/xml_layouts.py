@@ -59,6 +59,8 @@ def _from_voc(file: Path, tree: Element, pictures: ListedFiles) -> Example:
     """A file that was renamed with its picture still has the old name inside, so its own name comes first."""
     if tree.tag != "annotation":
         raise SetupError("it is neither Pascal VOC's XML nor CVAT's.")
+    if any(each.find("bndbox") is None for each in tree.iterfind("object")):
+        raise SetupError("it has an object without `bndbox`, as LabelMe's XML has. Export it as Pascal VOC or COCO.")
     names = (f"{file.parent.name}/{file.stem}", file.stem, tree.findtext("filename") or "")
     if not (picture := next(filter(None, map(pictures.find, names)), None)):
         raise SetupError("it labels a picture that is not there.")
