@@ -1,4 +1,5 @@
 import io
+import zipfile
 
 import numpy as np
 import pytest
@@ -158,3 +159,37 @@ def test_a_real_model_with_a_batch_of_2_gives_its_reference_embedding():
 def test_hand_landmarks_are_no_classes():
     with inferd.load(real("jobs/hands/hand_landmark_lite.tflite")) as model:
         assert len(model.infer(RED)["outputs"]) == 4
+
+
+@pytest.mark.parametrize("names", [["red", "green", "blue"], ["0", "90", "180"], ["r", "g", "b"]])
+def test_characters_in_a_classifiers_metadata_are_its_labels(tmp_path, names):
+    file = onnx_models.colour_classifier(tmp_path / "m.onnx", properties={"character": "\n".join(names)})
+    with pytest.raises(inferd.InferenceError, match="add `normalize"):
+        inferd.load(file).infer(RED)
+    with inferd.load(file, normalize={"std": 255}) as model:
+        assert model.infer(RED)["classes"][0]["label"] == names[0]
+
+
+def test_a_packed_label_makes_no_classifier_of_a_score_for_each_anchor(path):
+    graph = Graph()
+    picture = graph.input("x", (1, 8, 8, 3), "float32")
+    graph.output(graph.op("RESHAPE", [picture, graph.constant([1, 96, 2], "int32")], (1, 96, 2), "float32"), "boxes")
+    logits = graph.op("RESHAPE", [picture, graph.constant([1, 192, 1], "int32")], (1, 192, 1), "float32")
+    graph.output(graph.op("LOGISTIC", [logits], (1, 192, 1), "float32"), "scores")
+    with zipfile.ZipFile(graph.save(path), "a") as packed:
+        packed.writestr("labels.txt", "palm")
+    with inferd.load(path, normalize={"std": 255}) as model:
+        assert set(model.infer(RED)["outputs"]) == {"boxes", "scores"}
+
+
+def test_landmarks_with_a_score_for_their_presence_are_no_classifier(tmp_path):
+    graph = """g (float[1, 3, 8, 8] x) => (float[1, 192] landmarks, float[1, 1] presence) {
+        landmarks = Flatten(x)
+        sum = MatMul(landmarks, w)
+        presence = Sigmoid(sum)
+    }"""
+    file = onnx_models.save(tmp_path / "m.onnx", graph, {"w": np.ones((192, 1), "f4")})
+    with inferd.load(file, normalize={"std": 255}) as model:
+        assert set(model.infer(RED)["outputs"]) == {"landmarks", "presence"}
+    with inferd.load(file, normalize={"std": 255}, labels=["absent", "present"]) as model:
+        assert model.infer(RED)["classes"][0]["label"] == "present"

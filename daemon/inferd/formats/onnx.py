@@ -50,11 +50,15 @@ def _describe(model: ProtoMessage, name: str) -> Description:
     properties = {entry.text(1): entry.text(2) for entry in model.messages(14)}
     notes, rf_detr = from_properties(properties), _rf_detr_notes(properties)
     names = notes.get("names", rf_detr and (rf_detr.class_id_to_name or None))
+    outputs = tuple(_output(graph, _tensor(each, at)) for at, each in enumerate(graph.message.messages(12)))
+    characters = properties.get("character", "")
+    if characters and (len(outputs) != 1 or len(outputs[0].shape) in (1, 2)):  # no steps, so they name its classes
+        names, characters = names or characters.splitlines(), ""
     own_domains = {*_STANDARD_DOMAINS, *(function.text(10) for function in model.messages(25))}
     return Description(
         format="onnx",
         inputs=tuple(_input(graph, _tensor(each, at)) for at, each in enumerate(inputs)),
-        outputs=tuple(_output(graph, _tensor(each, at)) for at, each in enumerate(graph.message.messages(12))),
+        outputs=outputs,
         operator_names=frozenset(_plain(node.operator) for node in nodes),
         custom_operators=tuple(sorted({f"{n.domain}.{n.operator}" for n in nodes if n.domain not in own_domains})),
         producer=model.text(2),
@@ -63,7 +67,7 @@ def _describe(model: ProtoMessage, name: str) -> Description:
         tensor_count=len(graph.makers) + len(inputs),
         ultralytics=notes,
         rf_detr=rf_detr,
-        characters=properties.get("character", ""),
+        characters=characters,
         patches=any(
             _plain(node.operator) == "Conv" and min(node.attribute("strides").integers(8), default=1) >= LEAST_PATCH
             for node in nodes

@@ -5,6 +5,7 @@ A model that shows none is served as `tensors`, unless it plainly could be one o
 """
 
 from inferd.errors import model_error
+from inferd.formats.labels import packed_labels
 from inferd.tasks.anomaly import is_one_class
 from inferd.tasks.base import ModelContext
 from inferd.tasks.classify import has_own_labels, holds_probabilities, score_output
@@ -72,6 +73,10 @@ def _picture_task(model: ModelContext, labelled: bool) -> str | None:
     if place is None or len(inputs) > 1 or (len(outputs) > 1 and not (labelled or holds_probabilities(outputs[place]))):
         return None
     scores = outputs[place]
+    if not labelled and packed_labels(model.file):  # they do not fit it, as one label and a score for each anchor
+        return None
+    if not labelled and not core_shape(scores) and any(map(core_shape, outputs)):  # whether landmarks were found
+        return None
     if labelled or holds_probabilities(scores):
         return "classify"
     if scores.role == "pooled":
