@@ -8,7 +8,7 @@
 #include "vectors.h"
 
 enum {
-    PEEK_BITS = 11,
+    PEEK_BITS = 10,
     SKIP_BITS = 12,
     END_OF_BLOCK = 128, /* an advance that ends any block */
     BAD_CODE = 255,     /* the advance of bits that are no code */

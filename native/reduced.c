@@ -172,6 +172,12 @@ VECTORISED(bool, decode_mcus,
            (const Scan *scan, const Block *blocks, int count, const uint8_t *data, const uint8_t *end),
            (scan, blocks, count, data, end))
 
+static bool is_alike(const Component *a, const Component *b)
+{
+    return a->quant == b->quant && !memcmp(a->side, b->side, sizeof a->side) && !memcmp(&a->dc, &b->dc, sizeof a->dc) &&
+           !memcmp(&a->ac, &b->ac, sizeof a->ac);
+}
+
 bool decode_reduced(const Scan *scan)
 {
     Tables *tables = scratch(SCRATCH_HUFFMAN, REDUCED_COMPONENTS * sizeof(Tables));
@@ -185,10 +191,13 @@ bool decode_reduced(const Scan *scan)
         int across = part->blocks[0], down = part->blocks[1];
         if (count + across * down > MCU_BLOCKS || !prepare(&tables[c], part))
             return false;
+        const Tables *own = &tables[c];
+        if (c == 2 && is_alike(part, part - 1)) /* so that fewer tables share the processor's first cache */
+            own--;
         size_t width = part->side[0], row = part->side[1] * part->stride;
         for (int i = 0; i < across * down; i++) {
             blocks[count++] = (Block){
-                .tables = &tables[c],
+                .tables = own,
                 .component = c,
                 .shape = part->out ? SHAPE(part->side[0], part->side[1]) : 0,
                 .out = part->out ? part->out + i / across * row + i % across * width : NULL,
