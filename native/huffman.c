@@ -1,70 +1,166 @@
 #include "huffman.h"
 
-static Code code_of(const Huffman *table, int length, uint8_t symbol)
-{
-    int zeros = symbol >> 4, size = symbol & 15;
-    bool ends = table->ac && size == 0 && zeros != 15;
-    return (Code){length + size, ends ? END_OF_BLOCK : zeros + 1, length, size};
-}
+enum { LAST_ROW = (BLOCK_COEFFICIENTS - 1) * RUN_WIDTH }; /* which no step may reach */
 
-static bool build_codes(Huffman *table)
+typedef struct {
+    unsigned length;  /* 0 for bits that are no code */
+    unsigned size;    /* of the value that follows */
+    unsigned advance; /* the zeros before the coefficient, plus one for any but a block's first */
+    bool ends;
+} Code;
+
+static bool build_codes(Codes *codes, const HuffmanSpec *spec, bool ac)
 {
-    memset(table->codes, 0, sizeof table->codes);
+    *codes = (Codes){.spec = *spec};
     uint32_t pattern = 0; /* the next code, at the top of 16 bits */
     int position = 0;
     for (int length = 1; length <= 16; length++) {
         uint32_t width = 1u << (16 - length);
-        table->bases[length] = position - (int)(pattern / width);
-        for (int i = 0; i < table->spec.counts[length - 1]; i++, position++, pattern += width) {
-            if (position == 256 || pattern + width >= 1u << 16 || (!table->ac && table->spec.symbols[position] > 15))
+        codes->bases[length] = position - (int)(pattern / width);
+        for (int i = 0; i < spec->counts[length - 1]; i++, position++, pattern += width) {
+            if (position == 256 || pattern + width >= 1u << 16 || (!ac && spec->symbols[position] > 15))
                 return false;
-            Code code = code_of(table, length, table->spec.symbols[position]);
-            for (uint32_t j = 0; j < width >> (16 - PEEK_BITS); j++)
-                table->codes[(pattern >> (16 - PEEK_BITS)) + j] = code;
+            memset(codes->lengths + (pattern >> (16 - PEEK_BITS)), length, width >> (16 - PEEK_BITS));
         }
-        table->limits[length] = pattern;
+        codes->limits[length] = pattern;
     }
     return true;
 }
 
-/* A skip needs only its codes to lie within SKIP_BITS: the last value may run past them. */
-static void build_skips(Huffman *table)
+/* The one at the top of `window`. */
+INLINE Code code_at(const Huffman *huffman, bool ac, uint64_t window)
 {
-    for (uint32_t pattern = 0; pattern < 1u << SKIP_BITS; pattern++) {
-        unsigned bits = 0, advance = 0;
-        while (bits < SKIP_BITS && advance < 32) {
-            Code code = table->codes[pattern << (32 - SKIP_BITS) << bits >> (32 - PEEK_BITS)];
-            if (!code.bits || bits + code.length > SKIP_BITS)
-                break;
-            bits += code.bits;
-            advance += code.advance;
-        }
-        table->skips[pattern] = (Skip){bits, bits ? advance : NO_SKIP};
+    const Codes *codes = ac ? &huffman->ac : &huffman->dc;
+    uint32_t pattern = window >> 48, length = codes->lengths[pattern >> (16 - PEEK_BITS)];
+    if (!length) {
+        length = PEEK_BITS + 1;
+        for (int shorter = PEEK_BITS + 1; shorter <= 16; shorter++)
+            length += pattern >= codes->limits[shorter];
+        if (length > 16)
+            return (Code){0};
     }
+    unsigned symbol = codes->spec.symbols[codes->bases[length] + (int)(pattern >> (16 - length))];
+    unsigned zeros = symbol >> 4, size = symbol & 15;
+    bool ends = ac && size == 0 && zeros != 15;
+    return (Code){length, size, ends ? 1 : zeros + ac, ends};
 }
 
-bool huffman_build(Huffman *table, const HuffmanSpec *spec, bool ac)
+/* A value that starts with a 0 bit is negative, and stored as the complement of its magnitude. */
+INLINE int value_after(Code code, uint64_t window)
 {
-    if (table->built && table->ac == ac && !memcmp(&table->spec, spec, sizeof *spec))
+    uint64_t rest = window << code.length;
+    int64_t negative = ~(int64_t)rest >> 63;
+    int magnitude = (int)((rest ^ negative) >> 1 >> (63 - code.size));
+    return (magnitude ^ (int)negative) - (int)negative;
+}
+
+static Step step_at(const Huffman *huffman, bool ac, uint64_t window)
+{
+    Step step = {.advance = LAST_ROW};
+    unsigned bits = 0, advance = 0;
+    for (int read = 0; (read < 2 || huffman->dc_alone) && bits < PEEK_BITS && advance < LAST_ROW / 2; read++) {
+        Code code = code_at(huffman, ac || read, window << bits);
+        bool signs = code.size && (!huffman->dc_alone || !(ac || read)); /* the offset depends on its first bit */
+        if (!code.length || bits + code.length + signs > PEEK_BITS)
+            break;
+        int value = value_after(code, window << bits);
+        step.bits = bits += code.length + code.size;
+        step.advance = (advance += code.advance * RUN_WIDTH) + code.ends;
+        step.offset = value - (window >> (64 - bits));
+        if (!read) {
+            step.first = CLAMP(value, INT8_MIN, INT8_MAX);
+            step.first_advance = advance;
+        }
+        if (code.ends || (!read && step.first != value))
+            break;
+    }
+    return step;
+}
+
+bool huffman_build(Huffman *huffman, const HuffmanSpec *dc, const HuffmanSpec *ac, bool dc_alone)
+{
+    if (huffman->built && huffman->dc_alone == dc_alone && !memcmp(&huffman->dc.spec, dc, sizeof *dc) &&
+        !memcmp(&huffman->ac.spec, ac, sizeof *ac))
         return true;
-    table->spec = *spec;
-    table->ac = ac;
-    table->built = build_codes(table);
-    if (table->built && ac)
-        build_skips(table);
-    return table->built;
+    huffman->dc_alone = dc_alone;
+    huffman->built = build_codes(&huffman->dc, dc, false) && build_codes(&huffman->ac, ac, true);
+    for (uint64_t pattern = 0; huffman->built && pattern < 1u << PEEK_BITS; pattern++) {
+        huffman->dc_steps[pattern] = step_at(huffman, false, pattern << (64 - PEEK_BITS));
+        huffman->ac_steps[pattern] = step_at(huffman, true, pattern << (64 - PEEK_BITS));
+    }
+    return huffman->built;
 }
 
-Code huffman_long_code(const Huffman *table, uint64_t window)
+INLINE void refill(Bits *bits)
 {
-    uint32_t pattern = window >> 48;
-    int length = PEEK_BITS + 1;
-    for (int shorter = PEEK_BITS + 1; shorter <= 16; shorter++)
-        length += pattern >= table->limits[shorter];
-    if (length > 16)
-        return (Code){.advance = BAD_CODE};
-    return code_of(table, length, table->spec.symbols[table->bases[length] + (int)(pattern >> (16 - length))]);
+    uint64_t word;
+    memcpy(&word, bits->next, 8);
+#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
+    word = __builtin_bswap64(word);
+#endif
+    bits->window |= word >> bits->count;
+    bits->next += (63 - bits->count) >> 3;
+    bits->count |= 56;
 }
+
+INLINE void drop(Bits *bits, unsigned count)
+{
+    bits->window <<= count;
+    bits->count -= count;
+}
+
+Bits bits_at(const uint8_t *start)
+{
+    Bits bits = {0, start, 0};
+    refill(&bits);
+    return bits;
+}
+
+/* Together these keep the compiler from making a branch of a choice between two values. */
+#define COMPUTED(value) __asm__("" : "+r"(value))
+#define EITHER(condition) __builtin_expect_with_probability(condition, 0, 0.5)
+
+/* No processor can foresee where a block ends, and a wrong guess costs as much as three steps. So one loop reads all
+ * the blocks, and their ends are no branch. */
+INLINE bool read_blocks_body(Bits *given, const Huffman *const *tables, size_t count, Run *run)
+{
+    Bits bits = *given;
+    int16_t *coefficients = (int16_t *)run;
+    const Step *steps = tables[0]->dc_steps;
+    for (size_t at = 0, block = 0; block < count; block = at % RUN_WIDTH) {
+        const Step *step = &steps[bits.window >> (64 - PEEK_BITS)];
+        const Step *ac_steps = tables[block]->ac_steps, *dc_steps = tables[block + 1]->dc_steps;
+        size_t advance = step->advance, reached = at + advance, next_block = block + 1;
+        refill(&bits);
+        if (RARELY(reached >= LAST_ROW)) { /* a long code, or a block so full that it has no code for its end */
+            Code code = code_at(tables[block], steps == ac_steps, bits.window);
+            if (!code.length)
+                return false;
+            at = LESSER(at + code.advance * RUN_WIDTH, LAST_ROW + block);
+            coefficients[at] = value_after(code, bits.window);
+            drop(&bits, code.length + code.size);
+            bool ends = code.ends || at >= LAST_ROW;
+            steps = ends ? dc_steps : ac_steps;
+            at = ends ? next_block : at;
+            continue;
+        }
+        unsigned taken = step->bits;
+        int16_t last = (bits.window >> (-taken & 63)) + step->offset;
+        coefficients[at + step->first_advance] = step->first;
+        coefficients[reached] = last; /* at a block's end, a zero for the next */
+        drop(&bits, taken);
+        COMPUTED(dc_steps);
+        COMPUTED(ac_steps);
+        steps = EITHER(advance % 2) ? dc_steps : ac_steps;
+        COMPUTED(advance);
+        COMPUTED(next_block);
+        at = EITHER(advance % 2) ? next_block : reached;
+    }
+    *given = bits;
+    return true;
+}
+VECTORISED(bool, read_blocks, (Bits *bits, const Huffman *const *tables, size_t count, Run *run),
+           (bits, tables, count, run))
 
 size_t unstuff(const uint8_t *scan, size_t size, uint8_t *out)
 {

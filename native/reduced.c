@@ -1,205 +1,200 @@
-/* There is no inverse transform as such. A block has at most 16 pixels and only a handful of coefficients that are not
- * zero, so each adds its own pattern to the pixels as it is read, in time that the bit reader leaves idle anyway. */
+/* A run of blocks is read, and then they are transformed side by side. A block has at most 4 x 4 pixels, which only as
+ * many of its coefficients show. A side of 2 takes the outer two of four pixels, and a side of 1 the first. */
 #include "reduced.h"
 
 #include "scratch.h"
 
-#if defined(__x86_64__)
-#include <emmintrin.h>
-#elif defined(__aarch64__)
-#include <arm_neon.h>
-#endif
+enum {
+    SIDE = REDUCED_SIDE,
+    RUN_BLOCKS = RUN_WIDTH - 1,
+    PADDING = RUN_BLOCKS * LONGEST_BLOCK + 16, /* the end of the data is checked once a run */
+    SHOWN = 25,                                /* every coefficient that can show is among so many at a block's start */
+};
 
-/* The end of the data is checked once an MCU, which takes at most 64 codes of 31 bits for each block. */
-enum { PADDING = MCU_BLOCKS * 256, PIXELS = REDUCED_SIDE * REDUCED_SIDE };
+/* By row and column, where a coefficient is in the order of the file. */
+static const uint8_t ZIGZAG[SIDE][SIDE] = {{0, 1, 5, 6}, {2, 4, 7, 13}, {3, 8, 12, 17}, {9, 11, 18, 24}};
 
-typedef float Floats __attribute__((vector_size(16)));
-
-/* The row and column, in octal, of each coefficient in the order of the file, up to the last that 4 x 4 pixels show. */
-enum { SHOWN = 25 };
-static const uint8_t ZIGZAG[SHOWN] = {000, 001, 010, 020, 011, 002, 003, 012, 021, 030, 040, 031, 022,
-                                      013, 004, 005, 014, 023, 032, 041, 050, 060, 051, 042, 033};
-
-typedef struct {
-    Floats patterns[SHOWN][PIXELS / 4]; /* what one step of each coefficient adds to the pixels, row by row */
-    unsigned last;                      /* the last coefficient that adds anything */
-    int dc_step;
-    Huffman dc, ac;
-} Tables;
+/* The cosines of one and of three eighths of pi, over that of two. */
+static const float NEAR = 1.30656296f, FAR = 0.54119610f;
+static const float MIDDLE = 128.5f; /* the level of no coefficients, and a half that makes truncating round */
 
 /* One block of an MCU. */
 typedef struct {
-    const Tables *tables;
     int component;
-    int shape;    /* 0 if it is only to be stepped over */
-    uint8_t *out; /* in the first wanted MCU row, at its left end */
+    int across, down; /* its pixels; 0 if it is only to be stepped over */
+    uint8_t *out;     /* in the first wanted MCU row, at its left end */
     size_t stride, mcu_width, mcu_row;
 } Block;
 
-#define SHAPE(across, down) ((across) * 8 + (down))
+/* A run starts with an MCU, so each of its columns always has the same block of one. */
+typedef struct {
+    _Alignas(64) Run run;
+    float steps[SIDE][SIDE][RUN_WIDTH]; /* of each coefficient, in levels */
+    uint32_t rows[SIDE][RUN_WIDTH];     /* of pixels, the leftmost in the lowest byte */
+    const Huffman *tables[RUN_WIDTH];
+    Block blocks[MCU_BLOCKS];
+    int count;
+    bool transforms;
+} Work;
 
-/* cos(n * pi / 16), from a table so that no maths library has a say in the result. */
-static float cosine(int n)
+/* What makes `waves` give a frequency its height on a side of so many pixels. */
+static float scale_of(int frequency, int side) { return frequency >= side ? 0 : frequency && side == 2 ? 1 / NEAR : 1; }
+
+INLINE void waves(float *a, float *b, float *c, float *d)
 {
-    static const float quarter[9] = {1,           0.98078528f, 0.92387953f, 0.83146961f, 0.70710678f,
-                                     0.55557023f, 0.38268343f, 0.19509032f, 0};
-    n %= 32;
-    n = n > 16 ? 32 - n : n;
-    return n > 8 ? -quarter[16 - n] : quarter[n];
+    float outer = *a + *c, inner = *a - *c, outer_odd = *b * NEAR + *d * FAR, inner_odd = *b * FAR - *d * NEAR;
+    *a = outer + outer_odd;
+    *b = inner + inner_odd;
+    *c = inner - inner_odd;
+    *d = outer - outer_odd;
 }
 
-/* A frequency's wave at the centre of pixel `i` of `side`. */
-static float wave(int frequency, int i, int side)
+INLINE uint32_t level(float value) { return (int32_t)CLAMP(value, 0, 255); }
+
+INLINE void transform(Work *work)
 {
-    return cosine(frequency ? (2 * i + 1) * frequency * 8 / side : 4) / 2;
+    for (int i = 0; i < RUN_WIDTH; i++) {
+        float p[SIDE][SIDE];
+#pragma GCC unroll 16
+        for (int n = 0; n < SIDE * SIDE; n++)
+            p[n / SIDE][n % SIDE] = work->run[ZIGZAG[n / SIDE][n % SIDE]][i] * work->steps[n / SIDE][n % SIDE][i];
+        p[0][0] += MIDDLE;
+#pragma GCC unroll 4
+        for (int u = 0; u < SIDE; u++)
+            waves(&p[0][u], &p[1][u], &p[2][u], &p[3][u]);
+#pragma GCC unroll 4
+        for (int y = 0; y < SIDE; y++) {
+            waves(&p[y][0], &p[y][1], &p[y][2], &p[y][3]);
+            uint32_t row = 0;
+#pragma GCC unroll 4
+            for (int x = 0; x < SIDE; x++)
+                row |= level(p[y][x]) << 8 * x;
+            work->rows[y][i] = row;
+        }
+    }
 }
 
-static bool prepare(Tables *tables, const Component *component)
+INLINE void write_row(uint8_t *out, uint32_t row, int across)
 {
-    int across = component->side[0], down = component->side[1];
-    tables->dc_step = component->quant[0];
-    memset(tables->patterns, 0, sizeof tables->patterns);
-    for (int k = 0; k < SHOWN; k++) {
-        int u = ZIGZAG[k] % 8, v = ZIGZAG[k] / 8;
-        if (u >= across || v >= down)
+    uint8_t levels[SIDE] = {row, row >> (across == 2 ? 24 : 8), row >> 16, row >> 24};
+    memcpy(out, levels, across);
+}
+
+/* The same block of several MCUs in a row, from column `i` of the run. */
+INLINE void write_blocks(const Work *work, const Block *block, int i, int mcus, uint8_t *out, int across)
+{
+    size_t width = block->mcu_width, count = work->count;
+    for (int y = 0; y < block->down; y++, out += block->stride) {
+        const uint32_t *rows = &work->rows[block->down == 2 ? y * (SIDE - 1) : y][i];
+#pragma GCC unroll 2
+        for (int x = 0; x < mcus; x++)
+            write_row(out + x * width, rows[x * count], across);
+    }
+}
+
+/* `x` and `y` are those of the run's first MCU. */
+INLINE void write_run(Work *work, int x, int y, int mcus, Span columns)
+{
+    int first = GREATER(x, columns.start), wanted = LESSER(x + mcus, columns.start + columns.size) - first;
+    if (y < 0 || wanted <= 0)
+        return;
+    if (work->transforms)
+        transform(work);
+    else
+        for (int i = 0; i < RUN_WIDTH; i++)
+            work->rows[0][i] = level(work->run[0][i] * work->steps[0][0][i] + MIDDLE);
+    for (int b = 0, count = work->count; b < count; b++) {
+        const Block block = work->blocks[b];
+        if (!block.across)
             continue;
-        tables->last = k;
-        for (int i = 0; i < across * down; i++) {
-            float weight = wave(u, i % across, across) * wave(v, i / across, down);
-            tables->patterns[k][i / 4][i % 4] = weight * component->quant[ZIGZAG[k]];
-        }
+        uint8_t *out = block.out + y * block.mcu_row + first * block.mcu_width;
+        int i = (first - x) * count + b;
+        if (block.across == SIDE)
+            write_blocks(work, &block, i, wanted, out, SIDE);
+        else if (block.across == 2)
+            write_blocks(work, &block, i, wanted, out, 2);
+        else
+            write_blocks(work, &block, i, wanted, out, 1);
     }
-    return huffman_build(&tables->dc, &component->dc, false) && huffman_build(&tables->ac, &component->ac, true);
 }
 
-/* Truncates to levels. The sums of a hostile file can pass any integer, hence the first clamp. */
-INLINE void to_levels(const Floats sums[4], uint8_t levels[PIXELS])
+INLINE int16_t add_up_blocks(int16_t *changes, int mcus, int count, int16_t sum, int blocks)
 {
-#if defined(__x86_64__)
-    __m128i whole[4];
-    for (int i = 0; i < 4; i++)
-        whole[i] = _mm_cvttps_epi32(_mm_min_ps(sums[i], _mm_set1_ps(255)));
-    __m128i bytes = _mm_packus_epi16(_mm_packs_epi32(whole[0], whole[1]), _mm_packs_epi32(whole[2], whole[3]));
-    memcpy(levels, &bytes, PIXELS);
-#elif defined(__aarch64__)
-    uint16x4_t words[4];
-    for (int i = 0; i < 4; i++)
-        words[i] = vqmovn_u32(vcvtq_u32_f32(sums[i]));
-    uint8x8_t low = vqmovn_u16(vcombine_u16(words[0], words[1]));
-    vst1q_u8(levels, vcombine_u8(low, vqmovn_u16(vcombine_u16(words[2], words[3]))));
-#else
-    for (int i = 0; i < PIXELS; i++)
-        levels[i] = CLAMP(sums[i / 4][i % 4], 0, 255);
-#endif
+    for (int x = 0; x < mcus; x++, changes += count)
+        for (int b = 0; b < blocks; b++)
+            changes[b] = sum = (int16_t)(sum + changes[b]);
+    return sum;
 }
 
-/* Reads a block's AC coefficients into its pixels. Returns as `skip_block` does. */
-INLINE unsigned read_block(Bits *bits, const Block *block, int dc, uint8_t *out, int across, int down)
+/* Turns the changes of each component's first coefficient into its values. */
+INLINE void add_up(Work *work, const Scan *scan, int mcus, int16_t dc[])
 {
-    const Tables *tables = block->tables;
-    int groups = (across * down + 3) / 4;
-    Floats sums[4] = {0};
-    for (int g = 0; g < groups; g++)
-        sums[g] = tables->patterns[0][0] * (float)dc + 128.5f;
-    unsigned k = 0, last = tables->last;
-    for (;;) {
-        int value;
-        k += read_code(bits, &tables->ac, &value);
-        if (k > last)
-            break;
-        for (int g = 0; g < groups; g++)
-            sums[g] += tables->patterns[k][g] * (float)value;
+    int16_t *column = work->run[0];
+    for (int c = 0, count = work->count; c < scan->count; c++) {
+        int blocks = scan->components[c].blocks[0] * scan->components[c].blocks[1];
+        dc[c] = blocks == 1   ? add_up_blocks(column, mcus, count, dc[c], 1) /* the usual ones, unrolled */
+                : blocks == 4 ? add_up_blocks(column, mcus, count, dc[c], 4)
+                              : add_up_blocks(column, mcus, count, dc[c], blocks);
+        column += blocks;
     }
-    uint8_t levels[PIXELS];
-    to_levels(sums, levels);
-    size_t stride = block->stride;
-    for (int y = 0; y < down; y++)
-        memcpy(out + y * stride, levels + y * across, across);
-    return k;
 }
 
-INLINE bool decode_block(Bits *bits, const Block *block, int shape, int16_t *dc, size_t offset)
-{
-    const Tables *tables = block->tables;
-    int change;
-    unsigned faults = read_code(bits, &tables->dc, &change), k = 0;
-    int level = *dc = (int16_t)(*dc + change);
-    if (shape == SHAPE(1, 1)) {
-        level = ((level * tables->dc_step + 4) >> 3) + 128;
-        block->out[offset] = CLAMP(level, 0, 255);
-    } else if (shape) {
-        switch (shape) {
-#define CASE(across, down)                                                     \
-    case SHAPE(across, down):                                                  \
-        k = read_block(bits, block, level, block->out + offset, across, down); \
-        break;
-            CASE(1, 2) CASE(1, 4) CASE(2, 1) CASE(2, 2) CASE(2, 4) CASE(4, 1) CASE(4, 2) CASE(4, 4)
-#undef CASE
-        }
-    }
-    return skip_block(bits, &tables->ac, k) < BAD_CODE && faults != BAD_CODE;
-}
-
-INLINE bool decode_mcus_body(const Scan *scan, const Block *blocks, int count, const uint8_t *data, const uint8_t *end)
+INLINE bool decode_mcus_body(const Scan *scan, Work *work, const uint8_t *data, const uint8_t *end)
 {
     Bits bits = bits_at(data);
     int16_t dc[REDUCED_COMPONENTS] = {0};
-    int since_restart = 0, restarts = 0;
-    Span columns = scan->wanted[0], rows = scan->wanted[1];
-    for (int y = -rows.start; y < rows.size; y++) {
-        for (int x = 0; x < scan->mcus_across; x++) {
-            if (scan->restart_interval && since_restart++ == scan->restart_interval) {
+    int interval = scan->restart_interval ? scan->restart_interval : INT32_MAX, before_restart = interval, restarts = 0;
+    for (int y = -scan->wanted[1].start; y < scan->wanted[1].size; y++) {
+        for (int x = 0, mcus; x < scan->mcus_across; x += mcus, before_restart -= mcus) {
+            if (!before_restart) {
                 const uint8_t *marker = unread(&bits);
                 if (marker[0] != 0xff || marker[1] != 0xd0 + restarts++ % 8)
                     return false;
                 bits = bits_at(marker + 2);
                 memset(dc, 0, sizeof dc);
-                since_restart = 1;
+                before_restart = interval;
             }
-            bool wanted = y >= 0 && x >= columns.start && x < columns.start + columns.size;
-            for (const Block *block = blocks; block < blocks + count; block++) {
-                size_t offset = y * block->mcu_row + x * block->mcu_width;
-                if (RARELY(!decode_block(&bits, block, wanted ? block->shape : 0, &dc[block->component], offset)))
-                    return false;
-            }
-            if (RARELY(unread(&bits) > end))
+            mcus = LESSER(LESSER(RUN_BLOCKS / work->count, scan->mcus_across - x), before_restart);
+            if (work->transforms)
+                memset(work->run, 0, SHOWN * sizeof *work->run);
+            if (!read_blocks(&bits, work->tables, mcus * work->count, &work->run) || unread(&bits) > end)
                 return false;
+            add_up(work, scan, mcus, dc);
+            write_run(work, x, y, mcus, scan->wanted[0]);
         }
     }
     return true;
 }
-VECTORISED(bool, decode_mcus,
-           (const Scan *scan, const Block *blocks, int count, const uint8_t *data, const uint8_t *end),
-           (scan, blocks, count, data, end))
+VECTORISED(bool, decode_mcus, (const Scan *scan, Work *work, const uint8_t *data, const uint8_t *end),
+           (scan, work, data, end))
 
-static bool is_alike(const Component *a, const Component *b)
+static bool has_dc_alone(const Component *part) { return !part->out || part->side[0] * part->side[1] == 1; }
+
+static bool is_read_alike(const Component *a, const Component *b)
 {
-    return a->quant == b->quant && !memcmp(a->side, b->side, sizeof a->side) && !memcmp(&a->dc, &b->dc, sizeof a->dc) &&
+    return has_dc_alone(a) == has_dc_alone(b) && !memcmp(&a->dc, &b->dc, sizeof a->dc) &&
            !memcmp(&a->ac, &b->ac, sizeof a->ac);
 }
 
-bool decode_reduced(const Scan *scan)
+static bool prepare(Work *work, const Scan *scan)
 {
-    Tables *tables = scratch(SCRATCH_HUFFMAN, REDUCED_COMPONENTS * sizeof(Tables));
-    uint8_t *data = scratch(SCRATCH_STREAM, scan->size + PADDING);
-    if (!tables || !data)
-        return false;
-    Block blocks[MCU_BLOCKS];
-    int count = 0;
-    for (int c = 0; c < scan->count; c++) {
+    Huffman *built = scratch(SCRATCH_HUFFMAN, REDUCED_COMPONENTS * sizeof(Huffman));
+    const Huffman *tables[REDUCED_COMPONENTS];
+    for (int c = 0; built && c < scan->count; c++) {
         const Component *part = &scan->components[c];
         int across = part->blocks[0], down = part->blocks[1];
-        if (count + across * down > MCU_BLOCKS || !prepare(&tables[c], part))
+        bool shares = c && is_read_alike(part, part - 1); /* so that fewer tables fill the processor's first cache */
+        tables[c] = shares ? tables[c - 1] : &built[c];
+        if (work->count + across * down > MCU_BLOCKS ||
+            !(shares || huffman_build(&built[c], &part->dc, &part->ac, has_dc_alone(part))))
             return false;
-        const Tables *own = &tables[c];
-        if (c == 2 && is_alike(part, part - 1)) /* so that fewer tables share the processor's first cache */
-            own--;
+        work->transforms |= !has_dc_alone(part);
         size_t width = part->side[0], row = part->side[1] * part->stride;
         for (int i = 0; i < across * down; i++) {
-            blocks[count++] = (Block){
-                .tables = own,
+            work->blocks[work->count++] = (Block){
                 .component = c,
-                .shape = part->out ? SHAPE(part->side[0], part->side[1]) : 0,
+                .across = part->out ? part->side[0] : 0,
+                .down = part->side[1],
                 .out = part->out ? part->out + i / across * row + i % across * width : NULL,
                 .stride = part->stride,
                 .mcu_width = across * width,
@@ -207,7 +202,24 @@ bool decode_reduced(const Scan *scan)
             };
         }
     }
+    for (int i = 0; built && i < RUN_WIDTH; i++) {
+        const Block *block = &work->blocks[i % work->count];
+        work->tables[i] = tables[block->component];
+        for (int v = 0; v < SIDE; v++)
+            for (int u = 0; u < SIDE; u++)
+                work->steps[v][u][i] = scan->components[block->component].quant[v * 8 + u] / 8.0f *
+                                       scale_of(u, block->across) * scale_of(v, block->down);
+    }
+    return built;
+}
+
+bool decode_reduced(const Scan *scan)
+{
+    Work work = {0};
+    uint8_t *data = scratch(SCRATCH_STREAM, scan->size + PADDING);
+    if (!data || !prepare(&work, scan))
+        return false;
     size_t size = unstuff(scan->data, scan->size, data);
     memset(data + size, 0, PADDING);
-    return decode_mcus(scan, blocks, count, data, data + size);
+    return decode_mcus(scan, &work, data, data + size);
 }
