@@ -13,11 +13,12 @@ from inferd.optimize.artifact import unpack
 from inferd.optimize.post_process import cut_post_process
 from inferd.optimize.rewrite import rewrite
 from inferd.optimize.signed import to_int8
-from inferd.optimize.simplify import convert_by_table, join_depthwise, pair_pixels, pool_by_mean
+from inferd.optimize.simplify import convert_by_table, join_depthwise, join_slices, pair_pixels, pool_by_mean
 from inferd.optimize.tflite import read
 from tests.support import quantized_models as models
 from tests.support import tflite
 from tests.support.data import real
+from tests.support.tflite_graph import Graph, options
 
 quick = settings(max_examples=20, deadline=None, derandomize=True, database=None)
 YOLO = "models/yolo_copyleft/yolo11n_full_integer_quant_416.tflite"
@@ -81,6 +82,22 @@ def test_a_depthwise_convolution_spelled_by_channel_is_joined_exactly():
     graph = read(real(YOLO).read_bytes())
     join = max(graph.named("CONCATENATION"), key=lambda operator: len(operator.inputs))
     assert steps_apart(graph.part(graph.inputs, join.outputs), join_depthwise) == 0
+
+
+@pytest.mark.parametrize(
+    ("runs", "apart"),
+    [(((0, 3), (3, 8)), 0), (((3, 8), (0, 3)), None), (((0, 3), (3, 7)), None), (((0, 4), (3, 8)), None)],
+)
+def test_only_slices_that_make_up_their_map_are_joined(runs, apart):
+    graph, quant = Graph(), (0.1, 0)
+    whole, parts = graph.input("x", (1, 6, 6, 8), "int8", quant), []
+    for start, stop in runs:
+        bounds = [graph.constant(each, "int32") for each in ([0, 0, 0, start], [1, 6, 6, stop], [1, 1, 1, 1])]
+        shape = (1, 6, 6, stop - start)
+        parts.append(graph.op("STRIDED_SLICE", [whole, *bounds], shape, "int8", quant, options("StridedSlice")))
+    shape = (1, 6, 6, 8 + sum(stop - start for start, stop in runs))
+    graph.output(graph.op("CONCATENATION", [*parts, whole], shape, "int8", quant, options("Concatenation", axis=3)))
+    assert steps_apart(read(graph.bytes()), join_slices) == apart
 
 
 @pytest.mark.usefixtures("always_faster")

@@ -21,10 +21,10 @@ from inferd.optimize.resizing import Factor, fixed, resize
 from inferd.optimize.respelling import respell
 from inferd.optimize.shared_weights import SharedWeights
 from inferd.optimize.signed import to_int8
-from inferd.optimize.simplify import convert_by_table, join_depthwise, pair_pixels, pool_by_mean
+from inferd.optimize.simplify import convert_by_table, join_depthwise, join_slices, pair_pixels, pool_by_mean
 from inferd.optimize.trial import Probe, Variant
 
-_PASSES = {"tflite": (to_int8, join_depthwise, pair_pixels, pool_by_mean), "onnx": (float_convolutions,)}
+_PASSES = {"tflite": (to_int8, join_depthwise, join_slices, pair_pixels, pool_by_mean), "onnx": (float_convolutions,)}
 _MARGIN = 1.08  # far enough above the noise that a verdict does not flip from one machine to its twin
 _QUICK_TOLERANCE = 0.01  # of the outputs' spread. Sums that never saturate give 0
 

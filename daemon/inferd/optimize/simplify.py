@@ -84,6 +84,34 @@ def pool_by_mean(graph: Graph) -> bool:
     return changed
 
 
+def join_slices(graph: Graph) -> bool:
+    """A YOLO's blocks cut a map's channels in two, and then concatenate both halves with more. The map itself will do."""
+    changed, makers = False, graph.makers()
+    for join in graph.named("CONCATENATION"):
+        halves = [_sliced_channels(graph, makers.get(index)) for index in join.inputs[:2]]
+        match halves:
+            case [(whole, 0, middle), (same, start, stop)] if (
+                (same, start, stop) == (whole, middle, graph.shape(whole)[-1])
+                and join.options.axis in (-1, len(graph.shape(whole)) - 1)
+                and len(join.inputs) > 2
+            ):
+                join.inputs[:2], changed = [whole], True
+    return changed
+
+
+def _sliced_channels(graph: Graph, cut: Operator | None) -> tuple[int, int, int] | None:
+    """The tensor of which an operator gives a run of channels and nothing else, and that run's start and stop."""
+    if cut is None or cut.name != "STRIDED_SLICE" or cut.options.ellipsisMask or cut.options.newAxisMask:
+        return None
+    whole, part = graph.tensors[cut.inputs[0]], graph.tensors[cut.outputs[0]]
+    starts, steps = graph.constant(cut.inputs[1]), graph.constant(cut.inputs[3])
+    if starts is None or steps is None or steps.tolist() != [1] * len(whole.shape):
+        return None
+    start = 0 if cut.options.beginMask >> (len(starts) - 1) & 1 else int(starts[-1])
+    plain = part.shape[:-1] == whole.shape[:-1] and part.is_like(whole)
+    return (cut.inputs[0], start, start + part.shape[-1]) if plain else None
+
+
 def join_depthwise(graph: Graph) -> bool:
     """Some exporters spell a depthwise convolution as a split, a convolution for each channel, and a concatenation."""
     changed, makers = False, graph.makers()

@@ -21,6 +21,7 @@ Array = np.ndarray[Any, Any]
 Head = Callable[[Sequence[Array], float], list[Array]]  # the main model's outputs and the floor, to the model's outputs
 NO_FLOOR = -math.inf
 FEW_ANCHORS = 128
+_NO_CELLS = np.empty(0, np.intp)
 _SCORE_STEP = 0.008
 _TILE_CORE = 4  # cells a side that one tile gets right; an object's candidates lie about so close together
 _Span = tuple[slice, range]  # along one axis: where a tile lies, and the cells that it gets right
@@ -117,9 +118,11 @@ class _Level:
 
     def gather(self, cells: list[int], scores: Array, *sources: Array) -> Array:
         """Fill `few` with these cells. Gives their numbers on the whole input's map."""
+        self.few[0].fill(self._level.maps[0].lowest)
+        if not cells:
+            return _NO_CELLS
         height, width, _ = self._by_cell(scores).shape
         rows, columns = np.divmod(np.array(cells, np.intp), width)
-        self.few[0].fill(self._level.maps[0].lowest)
         tiles = self._tiles(cells, height, width) if self._level.branch else None
         for (down, across), slots in tiles or ():
             window = (..., down, across) if self._planar else (slice(None), down, across)
@@ -127,9 +130,8 @@ class _Level:
             found = branch(*(np.ascontiguousarray(source[window]) for source in sources))
             self._fill(self.few[1:], found, slots, rows[slots] - down.start, columns[slots] - across.start)
             del found
-        if cells:
-            given = (scores, *sources)[: len(self.few) if tiles is None else 1]
-            self._fill(self.few, given, slice(len(cells)), rows, columns)
+        given = (scores, *sources)[: len(self.few) if tiles is None else 1]
+        self._fill(self.few, given, slice(len(cells)), rows, columns)
         numbers: Array = rows * self._width + columns
         return numbers
 
