@@ -18,6 +18,7 @@ typedef struct {
     const void *table; /* [channels][256] items */
     void *out;
     bool bgr;
+    int lead[2]; /* how far left of the centre and above it a letterboxed picture lies, if it has the room */
 } Target;
 
 typedef struct {

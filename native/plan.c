@@ -39,6 +39,8 @@ Plan plan_fit(int width, int height, int orientation, const double crop[4], cons
             region = centred(region, tensor[axis] / GREATER(zoom[0], zoom[1]));
         if (target->resize == RESIZE_CORNER || target->resize == RESIZE_PAD)
             content.start = 0;
+        else if (content.start >= target->lead[axis])
+            content.start -= target->lead[axis];
 
         double pixel = (double)region.size / content.size;
         plan.content[axis] = content;

@@ -32,7 +32,11 @@ _Found = tuple[int, float, _Box, int]
 # (width, height, channels, planar, resize, fill, table, bgr). `channels` is 1, 3, or 4 for RGBA with A = 255; `planar`
 # is CHW; `resize` is 0 to stretch, 1 to letterbox with the grey level `fill`, 2 to crop, 3 to letterbox at top left,
 # 4 to do that without enlarging. `table` is [channels, 256]: what to store for each level, in the tensor's type.
-_Target = tuple[int, int, int, bool, int, int, _Buffer, bool]
+# A last pair moves a letterboxed picture that far left and up from the centre, if it has the room.
+_Target = (
+    tuple[int, int, int, bool, int, int, _Buffer, bool]
+    | tuple[int, int, int, bool, int, int, _Buffer, bool, tuple[int, int]]
+)
 
 # (upright width, upright height, x scale, x offset, y scale, y offset, EXIF orientation): a fraction of the tensor,
 # times the scale, plus the offset, is a fraction of the upright picture.

@@ -29,8 +29,9 @@ static bool read_target(Loans *loans, PyObject *given, Target *t, Tensor *table)
 {
     int planar, resize, bgr = false;
     PyObject *given_table;
-    if (!PyArg_ParseTuple(given, "iiipiiO|p:target", &t->width, &t->height, &t->channels, &planar, &resize, &t->fill,
-                          &given_table, &bgr) ||
+    t->lead[0] = t->lead[1] = 0;
+    if (!PyArg_ParseTuple(given, "iiipiiO|p(ii):target", &t->width, &t->height, &t->channels, &planar, &resize,
+                          &t->fill, &given_table, &bgr, &t->lead[0], &t->lead[1]) ||
         !borrow(loans, given_table, "the table", NUMBERS, table))
         return false;
     t->planar = planar;
@@ -42,6 +43,7 @@ static bool read_target(Loans *loans, PyObject *given, Target *t, Tensor *table)
                    "a tensor's sides must be 1 to %d", MAX_TENSOR_SIDE) &&
            require(t->channels == 1 || t->channels == 3 || t->channels == 4, "a tensor must have 1, 3 or 4 channels") &&
            require(resize >= RESIZE_STRETCH && resize <= RESIZE_PAD, "resize must be 0 to 4") &&
+           require(t->lead[0] >= 0 && t->lead[1] >= 0, "lead cannot be negative") &&
            require(t->fill >= 0 && t->fill <= 255, "fill must be 0 to 255") &&
            require(table->count == (size_t)t->channels * 256, "the table must have 256 values a channel");
 }

@@ -23,6 +23,7 @@ from inferd.optimize.artifact import RewriteOptions, unpack
 from inferd.optimize.canvases import sizes_for, smallest_for
 from inferd.optimize.graph import Declined
 from inferd.optimize.rewrite import rewrite
+from inferd.protocol.requests import Pixels
 from inferd.runtimes import stages
 from inferd.runtimes.base import Cpu
 from tests.support.accuracy import coco_pictures
@@ -137,6 +138,19 @@ def test_a_wide_or_tall_picture_runs_on_a_canvas_of_its_shape(name, canvas, buil
         assert fast.infer(wide) == fast.infer(wide)
         tensors = [model.infer(wide, outputs=[0])["outputs"] for model in (fast, plain)]
         assert [each.shape for each in tensors[0].values()] == [each.shape for each in tensors[1].values()]
+
+
+@pytest.mark.parametrize(
+    ("size", "canvas"), [((600, 400), (224, 256)), ((400, 600), (256, 224)), ((640, 360), (192, 256))]
+)
+def test_a_picture_lies_on_the_same_cells_of_a_canvas_as_of_the_square(size, canvas):
+    white, fit = np.full((*size[::-1], 3), 255, np.uint8), PictureInput(256, 256, 3, np.uint8, resize="letterbox")
+    corners = []
+    for shape in ((256, 256), canvas):
+        out = np.empty((1, *shape, 3), np.uint8)
+        fit.from_pixels(Pixels(white.tobytes(), *size), lambda aspect, out=out: out)
+        corners.append(np.argwhere(out[0, ..., 0] == 255)[[0, -1]])
+    assert (corners[0] != corners[1]).any() and not ((corners[0] - corners[1]) % 32).any()
 
 
 @pytest.fixture

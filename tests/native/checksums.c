@@ -36,9 +36,9 @@ static void check_fit(int round)
         plain[i] = i ^ 0x80;
     int width = 1 + below(120), height = 1 + below(120), across = 1 + below(60), down = 1 + below(60);
     bool packed = round % 2;
-    Target target = {across, down, 3, false, round % 3, 114, 1, plain, out, round % 5 == 0};
+    Target target = {across, down, 3, false, round % 3, 114, 1, plain, out, round % 5 == 0, {0, round % 7}};
     if (!packed)
-        target = (Target){across, down, (int[]){1, 3, 4}[below(3)], round % 4, round % 4, 114, 4, floats, out, false};
+        target = (Target){across, down, (int[]){1, 3, 4}[below(3)], round % 4, round % 4, 114, 4, floats, out, false, {0}};
     Picture picture = round % 5 ? frame_picture(bytes, width, height, round % 7 < 3, round % 11 < 5)
                                 : packed_picture(bytes, width, 3);
     Plan plan = plan_fit(width, height, round % 3 ? 1 : 1 + below(8), (double[]){0.1, 0, 1, 0.9}, &target);

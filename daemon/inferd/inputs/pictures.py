@@ -29,6 +29,7 @@ Resize = Literal["stretch", "letterbox", "crop", "corner", "pad"]
 Picture = Payload | SharedPicture | Frame | Pixels
 
 T = TypeVar("T")
+_GRID = 32  # pixels of a detector's largest cells. On a canvas, a picture keeps the place in them that it has otherwise
 _WHOLE = 0.0, 0.0, 1.0, 1.0
 _TURNED = (5, 6, 7, 8)  # EXIF orientations that swap width and height
 _frame_decoder = msgspec.msgpack.Decoder(Frame)
@@ -191,7 +192,8 @@ class PictureInput:
         canvas = out(max((right - left) * picture.width, 1) / max((bottom - top) * picture.height, 1))
         whole_width, whole_height, channels, planar, *rest = self._target
         height, width = canvas.shape[2:] if planar else canvas.shape[1:3]
-        fitted = Geometry(*picture.fit((width, height, channels, planar, *rest), canvas, crop))
+        lead = -(whole_width - width) // 2 % _GRID, -(whole_height - height) // 2 % _GRID
+        fitted = Geometry(*picture.fit((width, height, channels, planar, *rest, lead), canvas, crop))
         return replace(
             fitted, x_scale=fitted.x_scale * whole_width / width, y_scale=fitted.y_scale * whole_height / height
         )
