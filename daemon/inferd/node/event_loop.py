@@ -21,6 +21,6 @@ class EventLoop(asyncio.SelectorEventLoop):
         self._waiting = _Selector()
         super().__init__(self._waiting)
 
-    def wait_actively(self, wait: ActiveWait) -> None:
+    def wait_actively(self, wait: ActiveWait | None) -> None:
         """Poll for a moment before the next sleep. Every socket is still heard meanwhile."""
         self._waiting.wait = wait

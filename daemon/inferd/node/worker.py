@@ -46,6 +46,7 @@ class Worker:
         self._timer_at = math.inf
         self._wait_actively = self._loop.wait_actively if isinstance(self._loop, EventLoop) else lambda wait: None
         self._for_answer, self._for_request = ActiveWait(), ActiveWait()
+        self._is_lone = False  # the latest job was
 
     def start(self, manifest: Manifest, shared: bool) -> None:
         self.state.start(self._loop.time())
@@ -76,7 +77,7 @@ class Worker:
         session = job.pin.number if job.pin else 0
         self.send(messages.Run(job.model, job.form, job.options, session, spare_cores, job.number), job.payload)
         if expected_ms < TINY_MS:
-            self._wait_actively(self._for_answer)
+            self._wait_actively(self._for_answer if self._is_lone and len(self.state.jobs) == 1 else None)
 
     def load(self, bundle: Bundle, describing: bool, checked: bool) -> None:
         """Describe or load a model, behind the jobs in flight. If `checked`, it must also pass its checks."""
@@ -107,8 +108,9 @@ class Worker:
         for answer, body in answers:
             if type(answer) is RunReport and (job := state.answered(answer.job, now)):
                 self._listener.job_ended(job, self._outcome(answer, body, job.form))
-                if answer.prepare_ms + answer.infer_ms < TINY_MS:
-                    self._wait_actively(self._for_answer if state.jobs else self._for_request)
+                self._is_lone = len(answers) == 1 and not state.jobs
+                if self._is_lone and answer.prepare_ms + answer.infer_ms < TINY_MS:
+                    self._wait_actively(self._for_request)
                 continue
             changed = True
             if isinstance(answer, messages.Broken):

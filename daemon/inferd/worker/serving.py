@@ -63,7 +63,7 @@ def _serve_on_host(daemon: ParentSocket[Command], engine: Engine) -> None:
             if may_join and len(waiting := _alike(messages[at:])) > 1:
                 joined += engine.run_together(waiting)
             done, result = joined.popleft() if joined else engine.run(order, body)
-            done.job, daemon.expects_more = order.job, done.prepare_ms + done.infer_ms < TINY_MS
+            done.job, daemon.expects_more = order.job, not last and done.prepare_ms + done.infer_ms < TINY_MS
             if at < last:
                 # A write wakes the daemon, which costs more than a tiny job. Wait only for a job just like this one.
                 following, its_body = messages[at + 1]
