@@ -151,6 +151,7 @@ def test_an_ssd_in_stages_gives_every_box_that_reaches_the_floor():
         expected = whole(probe)
         assert expected[2].min() > 0.1
         for floor in (-math.inf, 0.0, 0.01, *expected[2][0].tolist(), 1.0):
-            found = staged(probe, floor)
-            for theirs, ours in zip(expected[:3], found[:3], strict=True):
+            *lists, count = staged(probe, floor)
+            found = [rows[:, : int(count.item())] for rows in lists]
+            for theirs, ours in zip(expected[:3], found, strict=True):
                 assert np.array_equal(theirs[expected[2] >= floor], ours[found[2] >= floor][: theirs.shape[1]])

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from inferd.core.model_info import Quantization
 
-VERSION = 5  # of the format and of every pass: raise it whenever either would give other bytes
+VERSION = 6  # of the format and of every pass: raise it whenever either would give other bytes
 _LENGTH, _DIGEST = 4, 32
 LEAST_FLOOR = 0.01  # under which a cell that stands for nothing might count
 
@@ -35,9 +35,8 @@ class PostProcess(Struct, tag=True):
     background: int  # how many leading classes the operator ignores
     anchors: bytes
     anchors_dtype: str
-    few: bytes  # the operator on a few anchors
-    every: bytes
-    crowd: bytes  # the same, with room for more boxes
+    whole: bytes  # the operator as the model has it
+    roomy: dict[int, bytes]  # the same with room for a crowd, by how many anchors it takes, fewest first
     order: list[int]  # the model's outputs, as places among the operator's and then the others
 
 

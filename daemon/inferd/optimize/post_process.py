@@ -7,9 +7,9 @@ from flatbuffers import flexbuffers
 from inferd.formats.description import POST_PROCESS_OPERATOR
 from inferd.optimize.artifact import PostProcess
 from inferd.optimize.graph import Graph, Operator
-from inferd.optimize.stages import FEW_ANCHORS
 
 _CROWD = 256
+_FEW_ANCHORS = 32, 128, 512
 
 
 def cut_post_process(graph: Graph) -> tuple[Graph, PostProcess] | None:
@@ -23,33 +23,33 @@ def cut_post_process(graph: Graph) -> tuple[Graph, PostProcess] | None:
         for index in operator.inputs[:2]
     )
     anchors, shape = graph.constant(operator.inputs[2]), graph.tensors[scores].shape
-    if anchors is None or len(shape) != 3 or shape[1] <= FEW_ANCHORS:
+    if anchors is None or len(shape) != 3 or shape[1] <= _FEW_ANCHORS[0]:
         return None
-    every, few, crowd = (graph.part([boxes, scores, operator.inputs[2]], operator.outputs) for _ in range(3))
-    _make_room(crowd)
-    for index in few.used().difference(operator.outputs):
-        *front, _, fields = few.tensors[index].shape
-        few.tensors[index].shape = (*front, FEW_ANCHORS, fields)
+    tail = graph.part([boxes, scores, operator.inputs[2]], operator.outputs)
     others = [index for index in graph.outputs if index not in operator.outputs]
     head = PostProcess(
         graph.tensors[scores].quantization,
         shape[2] - flexbuffers.Loads(operator.options)["num_classes"],
         anchors.tobytes(),
         anchors.dtype.name,
-        few.stored(),
-        every.stored(),
-        crowd.stored(),
+        tail.stored(),
+        {count: _roomy(tail, count).stored() for count in (*_FEW_ANCHORS, shape[1]) if count <= shape[1]},
         [[*operator.outputs, *others].index(index) for index in graph.outputs],
     )
     return graph.part(graph.inputs, [boxes, scores, *others]), head
 
 
-def _make_room(graph: Graph) -> None:
+def _roomy(tail: Graph, anchors: int) -> Graph:
     """Most SSDs are exported to give ten boxes. The operator sizes its own outputs."""
+    graph = tail.part(tail.inputs, tail.outputs)
+    for index in graph.used().difference(graph.outputs):
+        *front, _, fields = graph.tensors[index].shape
+        graph.tensors[index].shape = (*front, anchors, fields)
     place, operator = next(pair for pair in enumerate(graph.operators) if pair[1].name == POST_PROCESS_OPERATOR)
     options = flexbuffers.Loads(operator.options)
     options |= {key: max(options.get(key, 0), _CROWD) for key in ("max_detections", "detections_per_class")}
     graph.operators[place] = replace(operator, options=bytes(flexbuffers.Dumps(options)))
+    return graph
 
 
 def _only_unsigns(graph: Graph, operator: Operator) -> bool:

@@ -20,7 +20,6 @@ from inferd.runtimes.stages import RUNNERS, Stage
 Array = np.ndarray[Any, Any]
 Head = Callable[[Sequence[Array], float], list[Array]]  # the main model's outputs and the floor, to the model's outputs
 NO_FLOOR = -math.inf
-FEW_ANCHORS = 128
 _NO_CELLS = np.empty(0, np.intp)
 _SCORE_STEP = 0.008
 _TILE_CORE = 4  # cells a side that one tile gets right; an object's candidates lie about so close together
@@ -43,25 +42,21 @@ def _candidates(
 class _PostProcess:
     def __init__(self, head: PostProcess, runner: Runner) -> None:
         self._quantization, self._background, self._order = head.quantization, head.background, head.order
-        self._few, self._every = runner(head.few), cache(partial(runner, head.every))  # which is seldom needed
-        self._crowd = cache(partial(runner, head.crowd))
-        self._anchors = np.frombuffer(head.anchors, head.anchors_dtype).reshape(1, -1, 4)
-        self._inputs: list[Array] = []
+        self._whole = cache(partial(runner, head.whole))  # which is seldom needed
+        self._sizes, self._roomy = [*head.roomy], cache(lambda size: runner(head.roomy[size]))
+        self._anchors = np.frombuffer(head.anchors, head.anchors_dtype).reshape(-1, 4)
 
     def __call__(self, outputs: Sequence[Array], floor: float) -> list[Array]:
         boxes, scores, *others = outputs
-        rows = _candidates(scores, self._quantization, floor, False, self._background) if floor > 0 else None
-        if rows is None or len(rows) > FEW_ANCHORS:
-            found = self._every()(boxes, scores, self._anchors[0])
+        if floor > 0:
+            rows = _candidates(scores, self._quantization, floor, False, self._background)
+            size = next(size for size in self._sizes if size >= len(rows))
+            taken = np.array(rows + [0] * (size - len(rows)), np.intp)
+            scores = scores.take(taken, 1)
+            scores[:, len(rows) :] = self._quantization.zero_point if self._quantization else 0
+            found = self._roomy(size)(boxes.take(taken, 1), scores, self._anchors.take(taken, 0))
         else:
-            sources = (boxes, scores, self._anchors)
-            self._inputs = self._inputs or [np.zeros_like(each[:, :FEW_ANCHORS]) for each in sources]
-            self._inputs[1].fill(self._quantization.zero_point if self._quantization else 0)
-            for source, target in zip(sources, self._inputs, strict=True):
-                target[:, : len(rows)] = source.take(np.array(rows, np.intp), 1)
-            found = self._few(*self._inputs[:2], self._inputs[2][0])
-        if rows is not None and found[3].item() >= found[2].size and found[2].min() >= floor:
-            found = self._crowd()(boxes, scores, self._anchors[0])
+            found = self._whole()(boxes, scores, self._anchors)
         found += others
         return [found[place] for place in self._order]
 

@@ -45,17 +45,15 @@ class PostProcessed(Decoder):
 
     def decode(self, outputs: Sequence[Array], selection: Selection, tuned: bool) -> Sequence[Found]:
         threshold, _, _, _, allowed = selection
-        boxes, classes, scores, (count,) = [
-            dequantize(outputs[place], quantization).ravel().tolist() for place, quantization in self._tensors
+        boxes, classes, scores, count = [
+            dequantize(outputs[place], quantization).ravel() for place, quantization in self._tensors
         ]
+        rows = round(min(count.item(), len(scores))) if count.item() > 0 else 0  # the rest hold what was in memory
         found: list[Found] = []
-        for row, score in enumerate(scores):
-            # Rows past the count hold whatever was in memory.
-            if score >= threshold and row + 0.5 < count and -0.5 < classes[row] < MAX_CLASSES:
-                number = round(classes[row])
-                top, left, bottom, right = boxes[4 * row : 4 * row + 4]
-                if is_allowed(number, allowed):
-                    found.append((number, score, (left, top, right, bottom), None))
+        for row, (score, kind) in enumerate(zip(scores[:rows].tolist(), classes[:rows].tolist(), strict=True)):
+            if score >= threshold and -0.5 < kind < MAX_CLASSES and is_allowed(number := round(kind), allowed):
+                top, left, bottom, right = boxes[4 * row : 4 * row + 4].tolist()
+                found.append((number, score, (left, top, right, bottom), None))
         return best_of(found, selection, tuned)
 
     def cut_off_at(self, outputs: Sequence[Array]) -> float | None:
