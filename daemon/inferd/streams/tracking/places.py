@@ -11,7 +11,7 @@ from inferd.streams.tracking.speed import Speedometer
 from inferd.streams.tracking.track import Change, Reason, Side, Stay, Track
 from inferd.util.homography import Homography
 
-_BORN_ON = 0.01  # about a detector's own error: what first shows this near to a line has come from neither side
+_ON_LINE = 0.01  # about a detector's own error: what is first or last seen this near to a line is on neither side
 _CUT = 0.025  # a box that ends so near to the bottom of the view may have its feet below that
 _NEAR_EDGE = 0.1  # a line or a zone that ends so near to a side of the view is meant to reach it
 
@@ -54,18 +54,30 @@ def note_places(track: Track, rules: TrackRules, now: float) -> None:
     point = foot(track.trajectory.box) if rules.lines else seen  # which one odd box cannot throw across a line
     for line, (start, end) in rules.lines.items():
         (offset, along), own = beside(start, end, point), beside(start, end, seen)[0]
-        if (side := track.sides.get(line)) is None:
-            if abs(offset) > min(_BORN_ON, *waver(box)):
-                track.sides[line] = Side(offset > 0, offset, along, (now, own))
-            continue
-        if (offset > 0) != (side.offset > 0):
-            along_then = side.along + (along - side.along) * side.offset / (side.offset - offset)
-            side.through = (along_then >= 0 or _reaches(end, start, view)) and (
-                along_then <= 1 or _reaches(start, end, view)
-            )
-        if (own > 0) != (side.seen[1] > 0):
-            side.crossed_at = now - (now - side.seen[0]) * own / (own - side.seen[1])
-        side.offset, side.along, side.seen = offset, along, (now, own)
+        if side := track.sides.get(line):
+            _move(side, Side(offset > 0, offset, along, (now, own)), (start, end), view)
+        elif abs(offset) > _margin(box):
+            track.sides[line] = Side(offset > 0, offset, along, (now, own))
+
+
+def carry_on(track: Track, before: Track, rules: TrackRules) -> None:
+    """It is the object that `before` was, and so comes from the same side of each line that it has not yet crossed."""
+    for line, side in before.sides.items():
+        if (own := track.sides.get(line)) is None or own.crossed_at is None:
+            track.sides[line] = side
+            if own:
+                _move(side, own, rules.lines[line], rules.view)
+    before.sides = {}
+
+
+def _move(side: Side, to: Side, line: tuple[Point, Point], view: Box) -> None:
+    (start, end), (now, own) = line, to.seen
+    if (to.offset > 0) != (side.offset > 0):
+        along = side.along + (to.along - side.along) * side.offset / (side.offset - to.offset)
+        side.through = (along >= 0 or _reaches(end, start, view)) and (along <= 1 or _reaches(start, end, view))
+    if (own > 0) != (side.seen[1] > 0):
+        side.crossed_at = now - (now - side.seen[0]) * own / (own - side.seen[1])
+    side.offset, side.along, side.seen = to.offset, to.along, to.seen
 
 
 def _raised(point: Point, zone: Sequence[Point], rules: TrackRules) -> Point:
@@ -118,14 +130,24 @@ def _is_past(ends: tuple[Point, Point], box: Box, inwards: bool) -> bool:
     return (beside(*ends, foot(box))[0] > 0) == inwards and is_clear_of(*ends, foot(box), waver(box))
 
 
-def crossings(track: Track, rules: TrackRules, walked_out: bool = False) -> Iterator[Change]:
-    """A crossing counts once the track is well past the line, or has gone out of the picture beyond it."""
+def _ended_beyond(side: Side, track: Track, box: Box) -> bool:
+    """By the margin that puts a new track on a side, so that a track which breaks in two loses no crossing."""
+    return track.is_under_way and side.offset * side.seen[1] > 0 and abs(side.seen[1]) > _margin(box)
+
+
+def _margin(box: Box) -> float:
+    return min(_ON_LINE, *waver(box))
+
+
+def crossings(track: Track, rules: TrackRules, ended: bool = False, walked_out: bool = False) -> Iterator[Change]:
+    """A crossing counts once the track is well past the line, or has ended beyond it."""
     for line, side in track.sides.items():
         if (side.offset > 0) == side.counted or track.trajectory is None or track.is_scenery:
             continue
         # The trajectory alone would overshoot when someone stops on the line.
         ends, boxes = rules.lines[line], (track.trajectory.box, track.extent or track.trajectory.box)
-        if walked_out or all(_is_past(ends, box, side.offset > 0) for box in boxes):
+        is_final = walked_out or (ended and _ended_beyond(side, track, boxes[1]))
+        if is_final or all(_is_past(ends, box, side.offset > 0) for box in boxes):
             side.counted = not side.counted
             if side.through:
                 way: Literal["in", "out"] = "in" if side.counted else "out"

@@ -26,6 +26,7 @@ _BLENDS_IN = 0.15  # of a box that is foreground
 _TRAIL = 30
 _MEMORY = 0.1  # of the way that a track's colours and steadiness move with each frame
 _PARKED_S = 1.0
+UNDER_WAY = 0.4  # sizes a second
 _MOVED = 0.008  # of the picture: more than a box on something still wavers
 
 
@@ -112,6 +113,7 @@ class Track:
         self.label, self.sighting = sighting.label, sighting
         self.trajectory = Trajectory(sighting.box, now) if sighting.box else None
         self.extent = sighting.box  # its last box, with whatever of it was hidden
+        self.first_box = sighting.box  # until it is known whether it carries on from another track
         self.sightings = 1
         self._scenery_at = -math.inf  # when it last looked like the background
         self._was_confident = sighting.confident
@@ -153,6 +155,10 @@ class Track:
     def is_scenery(self) -> bool:
         """A doubtful box may hop along a row of bushes or bicycles, and that is no crossing."""
         return not self._was_confident and self.seen_at - self._scenery_at < _PARKED_S
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.trajectory is not None and self.trajectory.speed >= UNDER_WAY
 
     @property
     def sure(self) -> bool:

@@ -9,7 +9,7 @@ Whatever comes in, these hold:
 A sighting without a box, such as a class or an anomaly, is followed by its label alone.
 """
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -20,7 +20,7 @@ from inferd.core.appearance import Appearance
 from inferd.core.jobs import Box
 from inferd.protocol.replies import moved
 from inferd.streams.rules.situation import Subject
-from inferd.streams.tracking import places
+from inferd.streams.tracking import gaps, places
 from inferd.streams.tracking.covers import PATIENCE, PLACES, cover_in, with_rim
 from inferd.streams.tracking.geometry import EDGE, WHOLE, Point, clearance, clipped
 from inferd.streams.tracking.leaps import JOLT, Fleeting, lone_leaps, view_jump
@@ -35,6 +35,7 @@ DOUBTFUL_PROOF_S = 1.5  # for what may be a second box on a known object, or ano
 STILL_PROOF_S = 1.0  # for what looks like the background
 PARKED_PATIENCE = 5  # times `leave_after_s`: how long a still object outlasts its source
 _STEADY = 0.8
+_MOST_LOST = 64
 _DORMANT_S = 60.0
 _LONGEST_FRAME_S = 1.0  # a longer gap between frames is an outage, in which nothing was missed
 _WALKED_OUT_S = 0.35
@@ -47,6 +48,7 @@ class Tracker:
         self._tracks: list[Track] = []
         self._seen: dict[int | None, Track] = {}  # in the last frame
         self._vacated: list[Track] = []
+        self._lost: deque[Track] = deque(maxlen=_MOST_LOST)  # that a new track may carry on from
         self._pace = Pace()
         self.fleeting = Fleeting()
 
@@ -191,6 +193,7 @@ class Tracker:
     def change_rules(self, rules: TrackRules) -> list[Change]:
         """Tracks go on. A zone that has moved is left or entered as the next frames show, and a line starts afresh."""
         changes, before, self._rules = [], self._rules, rules
+        self._lost.clear()
         for track in self._tracks:
             track.speed = track.speed if rules.ground == before.ground else None
             track.sides = {
@@ -214,6 +217,7 @@ class Tracker:
         if (has_strays or jolted) and (shift := view_jump(tracks, sightings, len(matches), jolted)):
             for track in tracks:
                 track.shift(shift)
+            self._lost.clear()
             return match(tracks, sightings, doubted_before, view)
         return matches | lone_leaps(tracks, sightings, matches, stall_s > 0) if has_strays else matches
 
@@ -238,11 +242,19 @@ class Tracker:
                 changes.append(Change("answer", track.number, None, track.sighting, verdict=track.tally.settled))
             if track.stays or rules.dwell_s:
                 changes += places.stay_changes(track, rules, now, 0.0 if trusting else rules.proof_s)
+            if rules.lines and track.first_box and track.seen_at - track.since >= gaps.SEEN_FOR_S:
+                self._look_back(track)
             if track.sides:
                 changes += places.crossings(track, rules)
             if track.tally:
                 _add_answer(track, changes[first:])
         return changes
+
+    def _look_back(self, track: Track) -> None:
+        lost = (other for other in (*self._lost, *self._tracks) if other.sides and other.misses)
+        if before := gaps.forerunner(track, lost, self._rules.leave_after_s):
+            places.carry_on(track, before, self._rules)
+        track.first_box = None
 
     def _is_proven(self, track: Track, trusting: bool) -> bool:
         if not track.stood_out and track.steadiness < _STEADY:
@@ -294,11 +306,12 @@ class Tracker:
         for track in tracks:
             if reason == "gone" and not track.doubtful:
                 self.fleeting.note(track)
+                self._lost += [track] * bool(track.sides and track.stood_out)
             if track.number:
                 why, first = "gone" if track.misses and reason == "source_lost" else reason, len(changes)
                 if track.tally and not track.told and (verdict := track.tally.verdict):
                     changes.append(Change("answer", track.number, None, track.sighting, verdict=verdict))
-                changes += places.crossings(track, self._rules, self._walked_out(track))
+                changes += places.crossings(track, self._rules, True, self._walked_out(track))
                 changes += (places.left(track, zone, stay, why) for zone, stay in track.stays.items() if stay.entered)
                 seen_s = track.seen_at - track.since
                 changes.append(
