@@ -85,7 +85,7 @@ def pool_by_mean(graph: Graph) -> bool:
 
 
 def join_slices(graph: Graph) -> bool:
-    """A YOLO's blocks cut a map's channels in two, and then concatenate both halves with more. The map itself will do."""
+    """A YOLO's blocks cut a map's channels in two, and concatenate both halves with more. The map itself will do."""
     changed, makers = False, graph.makers()
     for join in graph.named("CONCATENATION"):
         halves = [_sliced_channels(graph, makers.get(index)) for index in join.inputs[:2]]

@@ -60,14 +60,18 @@ def note_places(track: Track, rules: TrackRules, now: float) -> None:
             track.sides[line] = Side(offset > 0, offset, along, (now, own))
 
 
-def carry_on(track: Track, before: Track, rules: TrackRules) -> None:
-    """It is the object that `before` was, and so comes from the same side of each line that it has not yet crossed."""
-    for line, side in before.sides.items():
+def sides_of(box: Box, at: float, rules: TrackRules) -> dict[str, Side]:
+    places = ((line, *beside(*ends, foot(box))) for line, ends in rules.lines.items())
+    return {line: Side(off > 0, off, along, (at, off)) for line, off, along in places if abs(off) > _margin(box)}
+
+
+def carry_on(track: Track, earlier: Mapping[str, Side], rules: TrackRules) -> None:
+    """It has come from those sides, which matters for each line that it has not been seen to cross."""
+    for line, side in earlier.items():
         if (own := track.sides.get(line)) is None or own.crossed_at is None:
             track.sides[line] = side
             if own:
                 _move(side, own, rules.lines[line], rules.view)
-    before.sides = {}
 
 
 def _move(side: Side, to: Side, line: tuple[Point, Point], view: Box) -> None:

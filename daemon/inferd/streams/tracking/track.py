@@ -16,9 +16,9 @@ from inferd.core.jobs import Box
 from inferd.protocol.replies import Answer
 from inferd.streams.rules.situation import Subject
 from inferd.streams.tracking.covers import Cover
-from inferd.streams.tracking.geometry import Point, centre, foot, shifted
+from inferd.streams.tracking.geometry import EDGE, Point, centre, clearance, foot, shifted
 from inferd.streams.tracking.speed import Speedometer
-from inferd.streams.tracking.trajectory import Trajectory
+from inferd.streams.tracking.trajectory import UNDER_WAY, Trajectory
 from inferd.streams.tracking.votes import Tally, Verdict
 
 Reason = Literal["gone", "source_lost", "stopped", "restarted"]
@@ -26,7 +26,6 @@ _BLENDS_IN = 0.15  # of a box that is foreground
 _TRAIL = 30
 _MEMORY = 0.1  # of the way that a track's colours and steadiness move with each frame
 _PARKED_S = 1.0
-UNDER_WAY = 0.4  # sizes a second
 _MOVED = 0.008  # of the picture: more than a box on something still wavers
 
 
@@ -108,15 +107,16 @@ class Side:
 class Track:
     """A candidate until it has a `number`."""
 
-    def __init__(self, sighting: Sighting, now: float) -> None:
+    def __init__(self, sighting: Sighting, now: float, gap_s: float) -> None:
         self.number = 0
         self.label, self.sighting = sighting.label, sighting
         self.trajectory = Trajectory(sighting.box, now) if sighting.box else None
         self.extent = sighting.box  # its last box, with whatever of it was hidden
-        self.first_box = sighting.box  # until it is known whether it carries on from another track
+        self.first_box = sighting.box  # until it is known where it has come from
+        self.first_gap_s = gap_s  # since the frame before that
         self.sightings = 1
         self._scenery_at = -math.inf  # when it last looked like the background
-        self._was_confident = sighting.confident
+        self.was_confident = sighting.confident
         self.speed: Speedometer | None = None
         self.cover: Cover | None = None  # what it is hidden by
         self.colours = sighting.appearance.colours if sighting.appearance else None
@@ -129,7 +129,8 @@ class Track:
         self.stood_out = sighting.confident or not sighting.blends_in
         self.is_plain = sighting.confident or sighting.stands_out is not False  # or it has moved: no piece of scenery
         self.doubtful = False  # a candidate that lies on an object that has entered
-        self.at_edge = False  # of the view, when it was last seen
+        self.at_edge = False  # of the view, when it was last seen, and not on its way in
+        self._is_arriving = True  # until a box shows it clear of the view's sides
         self.dwelt = False
         self.tally: Tally | None = None  # once a chain has gone on from its box
         self.told: Verdict | None = None
@@ -154,7 +155,7 @@ class Track:
     @property
     def is_scenery(self) -> bool:
         """A doubtful box may hop along a row of bushes or bicycles, and that is no crossing."""
-        return not self._was_confident and self.seen_at - self._scenery_at < _PARKED_S
+        return not self.was_confident and self.seen_at - self._scenery_at < _PARKED_S
 
     @property
     def is_under_way(self) -> bool:
@@ -189,6 +190,9 @@ class Track:
         if (box := sighting.box) and self.trajectory and (spot := self._spot):
             trajectory, parked = self.trajectory, self.parked
             self.extent = extent = trajectory.completed(box, view, parked) if self.number else box
+            if self._is_arriving and not parked:
+                trajectory.emerge(extent, view)
+            self._is_arriving &= clearance(box, view) < EDGE
             trajectory.correct(extent, box, parked)
             self.trail.append(foot(extent))
             (x, y), reach = centre(spot), trajectory.size / 4
@@ -202,7 +206,7 @@ class Track:
             sighting = replace(sighting, label=self.label, then=then)
         self.sighting, self.seen_at, self.misses, self.unseen_s = sighting, now, 0, 0.0
         self.sightings, self.cover = self.sightings + 1, None
-        self._was_confident |= sighting.confident
+        self.was_confident |= sighting.confident
         self._scenery_at = now if sighting.blends_in else self._scenery_at
 
     def _has_moved(self, box: Box | None) -> bool:
@@ -216,6 +220,7 @@ class Track:
             self.trajectory.x, self.trajectory.y = self.trajectory.x + by[0], self.trajectory.y + by[1]
             self.extent, self._spot, self.sides = shifted(self.extent, by), shifted(self._spot, by), {}
             self.trail.clear()
+            self.first_box = None
             if self.speed:
                 self.speed.restart()
 
@@ -235,13 +240,15 @@ class Track:
         other.stays = {
             zone: Stay(tally.since, it.seen_at, it.sighting) for zone, it in self.stays.items() if not it.outside
         }
-        other.trail, self.sides = deque(maxlen=_TRAIL), {}
+        other.trail, other.first_box, self.sides = deque(maxlen=_TRAIL), None, {}
         self.seen_at, self.sighting = self.agreed
         for stay in self.stays.values():
             stay.seen_at = max(min(stay.seen_at, self.seen_at), stay.since)
         return other
 
-    def miss(self, elapsed_s: float) -> None:
+    def miss(self, elapsed_s: float, view: Box) -> None:
+        comes_in = self.number and self._is_arriving and self.trajectory and self.trajectory.heads_inwards(view)
+        self.at_edge = (box := self.sighting.box) is not None and clearance(box, view) < EDGE and not comes_in
         if self.tally:
             self.tally.interrupt()
         self.misses += 1

@@ -22,7 +22,7 @@ from inferd.protocol.replies import moved
 from inferd.streams.rules.situation import Subject
 from inferd.streams.tracking import gaps, places
 from inferd.streams.tracking.covers import PATIENCE, PLACES, cover_in, with_rim
-from inferd.streams.tracking.geometry import EDGE, WHOLE, Point, clearance, clipped
+from inferd.streams.tracking.geometry import WHOLE, Point, clearance, clipped
 from inferd.streams.tracking.leaps import JOLT, Fleeting, lone_leaps, view_jump
 from inferd.streams.tracking.matching import match
 from inferd.streams.tracking.pace import Pace
@@ -137,8 +137,7 @@ class Tracker:
         crowded = _crowded(sightings)
         for row, track in enumerate(tracks):
             if (column := matches.get(row)) is None:
-                track.miss(min(elapsed_s, _LONGEST_FRAME_S) if track.parked else elapsed_s)
-                track.at_edge = (box := track.sighting.box) is not None and clearance(box, rules.view) < EDGE
+                track.miss(min(elapsed_s, _LONGEST_FRAME_S) if track.parked else elapsed_s, rules.view)
             else:
                 if track.tally and now - track.seen_at > _LONGEST_FRAME_S:
                     track.tally.interrupt()
@@ -148,7 +147,7 @@ class Tracker:
         taken = set(matches.values())
         for column, sighting in enumerate(sightings):
             if sighting.strong and column not in taken and len(tracks) < MOST_TRACKS:
-                tracks.append(track := Track(sighting, now))
+                tracks.append(track := Track(sighting, now, elapsed_s))
                 places.note_places(track, rules, now)
                 seen.append((track, sighting))
         changes = []
@@ -251,10 +250,16 @@ class Tracker:
         return changes
 
     def _look_back(self, track: Track) -> None:
-        lost = (other for other in (*self._lost, *self._tracks) if other.sides and other.misses)
-        if before := gaps.forerunner(track, lost, self._rules.leave_after_s):
-            places.carry_on(track, before, self._rules)
-        track.first_box = None
+        first, track.first_box, rules = track.first_box, None, self._rules
+        if not (first and track.extent and track.trajectory):
+            return
+        if way := gaps.WayBack(track, first, track.extent, track.trajectory.size):
+            lost = (other for other in (*self._lost, *self._tracks) if other.sides and other.misses)
+            if before := way.forerunner(lost, rules.leave_after_s):
+                places.carry_on(track, before.sides, rules)
+                before.sides = {}
+            elif track.was_confident and track.first_gap_s:
+                places.carry_on(track, places.sides_of(*way.step(), rules), rules)
 
     def _is_proven(self, track: Track, trusting: bool) -> bool:
         if not track.stood_out and track.steadiness < _STEADY:

@@ -9,6 +9,7 @@ import math
 from inferd.core.jobs import Box
 from inferd.streams.tracking.geometry import EDGE
 
+UNDER_WAY = 0.4  # sizes a second
 _SEEN = 0.12**2  # the variance of a box's centre, in sizes
 _UNKNOWN_SPEED = 3.0**2  # of a new object, in sizes a second
 _TURNING = 0.3  # what the variance of speed gains in a second
@@ -49,6 +50,10 @@ class Trajectory:
         """In sizes a second."""
         return math.hypot(self.across, self.down) / self.size
 
+    def heads_inwards(self, view: Box) -> bool:
+        """Briskly, and away from the nearer of the view's left and right."""
+        return self.across * math.copysign(1, (view[0] + view[2]) / 2 - self.x) > UNDER_WAY * self.size
+
     def advance(self, now: float) -> None:
         step_s = now - self._at
         if step_s <= 0:
@@ -76,6 +81,13 @@ class Trajectory:
         if down < most and across > (1 + down) / 2:
             top, bottom = _completed(top, bottom, self.y, self.height, kept)
         return left, top, right, bottom
+
+    def emerge(self, box: Box, view: Box) -> None:
+        """What comes in at a side grows, and only its leading edge shows how fast it moves."""
+        at_left, at_right = box[0] < view[0] + EDGE, box[2] > view[2] - EDGE
+        if at_left != at_right and (growth := box[2] - box[0] - self.width) > 0:
+            self.x += growth / 2 if at_right else -growth / 2
+            self.width += growth
 
     def correct(self, box: Box, seen: Box, parked: bool) -> None:
         """`box` is `seen`, completed. One of an unexpected size may hold two objects, and so says less."""
