@@ -15,10 +15,11 @@ from inferd.util.boxes import area
 
 _REACH = 3.5  # standard deviations
 _FARTHEST = 3.0  # sizes
-_BASE = 4.0  # the gain of a box just where it was expected, give or take a size
-_WEAK, _CANDIDATE, _RELABELLED = 4.5, 1.5, 3.0  # what each of these costs
+_BASE = 3.0  # the gain of a box just where it was expected, give or take a size
+_WEAK, _CANDIDATE, _RELABELLED = 4.5, 0.5, 3.0  # what each of these costs
 _NEWCOMER = 3.0  # and a box at a side of the view, which is where new objects show
-_RESIZED = 4.0
+# In logarithms. A box's height is steady unless its object is partly hidden, and its width changes with every stride.
+_TALLER, _WIDER = 0.12, 0.87
 _COLOURS, _ALIKE = 20.0, 0.85  # the weight of likeness, and the likeness that says nothing either way
 _HELD = 0.3  # the overlap that keeps a track, however else its box has changed
 _IN_VIEW = 0.4  # of a track that is on its way out: with less, only a strong box that shrinks is its own
@@ -104,8 +105,9 @@ def _gain(track: Track, sighting: Sighting, box: Box, view: Box) -> float:
     if is_leaving and not (sighting.strong and area(box) <= area(track.sighting.box or box)):
         return 0.0
     distance = (off_x * off_x + off_y * off_y) / (trajectory.size * trajectory.size * doubt)
-    resized = math.log(height / trajectory.height) ** 2 + math.log(width / trajectory.width) ** 2 / 3
-    gain = _BASE - math.log(doubt) - 3.5 * math.log1p(distance / 5) - _RESIZED * resized
+    taller, wider = math.log(height / trajectory.height), math.log(width / trajectory.width)
+    gain = _BASE - math.log(doubt) - 6 * math.log1p(distance / 10)
+    gain -= 2 * math.log1p((taller / _TALLER) ** 2) + (wider / _WIDER) ** 2
     if sighting.appearance and track.colours:
         gain += _COLOURS * (likeness(track.colours, sighting.appearance.colours) - _ALIKE)
     if not track.number:
