@@ -123,3 +123,16 @@ def test_assignment_is_optimal_and_overlaps_miss_no_pair(seed):
     shared = {(a, b): area(clipped(boxes[a], boxes[b])) for a, b in itertools.combinations(range(80), 2)}
     ious = {(a, b): both / (area(boxes[a]) + area(boxes[b]) - both) for (a, b), both in shared.items() if both}
     assert {(a, b): iou for a, b, iou, _ in overlaps(boxes, boxes)} == pytest.approx(ious)
+
+
+def test_three_regions_become_two_if_those_need_be_only_a_little_wider():
+    def widths(xs):
+        expected = [Expected((x - 0.005, 0.5, x + 0.005, 0.52), True) for x in xs]
+        chooser = RegionChooser((300, 300), WHOLE, 4, 0.2)
+        chooser.choose(Motion(1500, 1000, [], 0), [], 0, True)
+        return [
+            round((one[2] - one[0]) * 1500) for one in chooser.choose(Motion(1500, 1000, [], 0), expected, 1, False)
+        ]
+
+    assert widths([0.2, 0.4, 0.8]) == [345, 345]
+    assert widths([0.2, 0.5, 0.8]) == [300, 300, 300]

@@ -23,6 +23,7 @@ _CLOSER = 0.6  # of the view: a larger region shows nothing that the whole does 
 _EVERYWHERE = 0.4  # of the picture: this much motion is the light's, or the camera's own
 _MOST_CREDIT, _CREDIT_A_FRAME = 8.0, 0.2
 _GROWTH = 1.25
+_MANY, _STRETCH = 3, 1.15  # so many regions may each be so much wider, if that saves one
 _GRID = 8
 _BUSY = 0.85  # of the time between frames: the most that one frame's runs should take
 
@@ -90,8 +91,10 @@ class RegionChooser:
         zoom = 1.0
         while room and zoom * _GROWTH < shrink:
             size = least[0] * zoom, least[1] * zoom
-            groups: list[Box] = []
-            if all(_join(groups, box, size, room) for box in sorted(known)):
+            if (groups := _grouped(known, size, room)) is not None:
+                wider = size[0] * _STRETCH, size[1] * _STRETCH
+                if len(groups) >= _MANY and (fewer := _grouped(known, wider, len(groups) - 1)):
+                    size, groups = wider, fewer
                 free = len(groups) or int(not whole)
                 for box in strange:
                     _join(groups, box, size, min(room, free + int(self._credit)))
@@ -109,6 +112,11 @@ def _cell(box: Box) -> tuple[int, int]:
 def _padded(box: Box, aspect: float, view: Box) -> Box:
     down = _MARGIN * max((box[2] - box[0]) * aspect, box[3] - box[1])
     return clipped((box[0] - down / aspect, box[1] - down, box[2] + down / aspect, box[3] + down), view)
+
+
+def _grouped(boxes: list[Box], size: tuple[float, float], room: int) -> list[Box] | None:
+    groups: list[Box] = []
+    return groups if all(_join(groups, box, size, room) for box in sorted(boxes)) else None
 
 
 def _join(groups: list[Box], box: Box, size: tuple[float, float], room: int) -> bool:
