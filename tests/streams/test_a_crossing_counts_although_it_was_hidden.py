@@ -52,3 +52,11 @@ def test_a_car_that_is_hidden_as_it_comes_in_is_known_again_by_the_speed_of_its_
 
     fronts = [0.06 + 0.08 * step for step in range(12)]
     assert told([[] if 2 <= step < 7 else car(front) for step, front in enumerate(fronts)]) == ["enter", "in"]
+
+
+def test_a_car_that_shows_on_both_sides_of_a_pillar_is_one_car():
+    def parts(front):
+        spans = (front - 0.35, min(front, 0.61)), (max(front - 0.35, 0.73), front)
+        return [Sighting("car", 0.9, (left, 0.6, right, 0.9)) for left, right in spans if right - left > 0.07]
+
+    assert told([parts(0.4 + 0.05 * step) for step in range(13)]) == ["enter", "in"]

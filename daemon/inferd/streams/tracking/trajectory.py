@@ -20,6 +20,7 @@ _KEPT, _KEPT_OF_PARKED = (
     0.15,
     0.3,
 )  # of what is missing: how far the side that is kept may be from where it was expected
+_LONG = 0.75
 _SMALLEST = 0.03
 _FARTHEST_S = 4.0
 
@@ -74,10 +75,11 @@ class Trajectory:
         left, top, right, bottom = box
         across, down = (right - left) / self.width, (bottom - top) / self.height
         most, kept = (_PART_OF_PARKED, _KEPT_OF_PARKED) if parked else (_PART, _KEPT)
+        is_long = self.width > _LONG * self.height  # a vehicle, which slides behind a pillar a little with each frame
         if across < 1 and (left < view[0] + EDGE) != (right > view[2] - EDGE):
             left, right = (right - self.width, right) if left < view[0] + EDGE else (left, left + self.width)
-        elif across < most and down > (1 + across) / 2:
-            left, right = _completed(left, right, self.x, self.width, kept)
+        elif across < (_PART_OF_PARKED if is_long else most) and down > (1 + across) / 2:
+            left, right = _completed(left, right, self.x, self.width, _KEPT_OF_PARKED if is_long else kept)
         if down < most and across > (1 + down) / 2:
             top, bottom = _completed(top, bottom, self.y, self.height, kept)
         return left, top, right, bottom
