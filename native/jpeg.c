@@ -28,7 +28,9 @@ typedef struct {
     jmp_buf escape;
     JpegStatus status;
     int orientation;
-    bool unended; /* the file lacks its end marker */
+    bool unended;  /* the file lacks its end marker */
+    bool may_skip; /* the scans of a progressive file that hold only detail too fine to show */
+    int skipped;   /* the number of the latest that was */
     Jpeg *jpeg;
     int planes;
     int mcus[2];
@@ -87,20 +89,40 @@ static void on_error(j_common_ptr info)
 /* libjpeg only warns when pixels are lost, and paints them grey. Other warnings, as for stray bytes, are harmless. */
 static void on_message(j_common_ptr info, int level)
 {
+    Decoder *decoder = (Decoder *)info;
     int code = info->err->msg_code;
-    if (level >= 0)
+    if (level >= 0 || (code == JWRN_HIT_MARKER && decoder->skipped == decoder->info.input_scan_number))
         return;
-    if ((code == JWRN_JPEG_EOF && !((Decoder *)info)->unended) || code == JWRN_HIT_MARKER)
-        cut_short((Decoder *)info);
+    if ((code == JWRN_JPEG_EOF && !decoder->unended) || code == JWRN_HIT_MARKER)
+        cut_short(decoder);
     if (code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC)
         on_error(info);
 }
 
-static void on_progress(j_common_ptr info)
+/* Puts the source at the marker that ends this scan. libjpeg then warns, and leaves the scan's coefficients zero. */
+static void skip_scan(Decoder *decoder)
 {
-    Decoder *decoder = (Decoder *)info;
-    if (decoder->info.input_scan_number > MAX_SCANS)
+    struct jpeg_source_mgr *source = decoder->info.src;
+    const uint8_t *at = source->next_input_byte, *end = at + source->bytes_in_buffer;
+    while ((at = memchr(at, 0xff, end - at)) && at + 1 < end && !at[1])
+        at += 2;
+    source->next_input_byte = at ? at : end;
+    source->bytes_in_buffer = end - source->next_input_byte;
+    decoder->skipped = decoder->info.input_scan_number;
+}
+
+static void on_progress(j_common_ptr common)
+{
+    Decoder *decoder = (Decoder *)common;
+    j_decompress_ptr info = &decoder->info;
+    if (info->input_scan_number > MAX_SCANS)
         refuse(decoder, "the JPEG has more than 100 scans; save it again as a baseline JPEG");
+    if (!decoder->may_skip || !info->Ss || info->input_iMCU_row || info->restart_interval ||
+        decoder->skipped == info->input_scan_number)
+        return;
+    const jpeg_component_info *component = info->cur_comp_info[0];
+    if (component->component_index >= decoder->planes || SCALED_SIZE(component) == 1)
+        skip_scan(decoder);
 }
 
 /* Reads an APP1 segment where it lies; having libjpeg save it would copy it. */
@@ -291,8 +313,9 @@ static void decode_by_libjpeg(Decoder *decoder)
     info->scale_denom = DCTSIZE;
     for (int c = decoder->planes; c < info->num_components; c++)
         info->comp_info[c].component_needed = FALSE;
+    decoder->may_skip &= info->progressive_mode && !info->arith_code && !decoder->unended;
     jpeg_start_decompress(info);
-    if (decoder->unended && !has_every_scan(info))
+    if ((decoder->unended || decoder->skipped > 0) && !has_every_scan(info))
         cut_short(decoder);
 
     int sides[4][2];
@@ -371,11 +394,15 @@ static void decode(Decoder *decoder, const uint8_t *data, size_t size, JpegLimit
 JpegStatus jpeg_decode(const uint8_t *data, size_t size, JpegLimits limits, const double *crops, size_t count,
                        const Target *target, Jpeg *jpeg)
 {
-    Decoder decoder = {.jpeg = jpeg, .status = JPEG_DECODED, .progress.progress_monitor = on_progress};
-    decoder.info.err = jpeg_std_error(&decoder.errors);
-    decoder.errors.error_exit = on_error;
-    decoder.errors.emit_message = on_message;
-    decode(&decoder, data, size, limits, crops, count, target);
-    jpeg_destroy_decompress(&decoder.info);
-    return decoder.status;
+    for (bool may_skip = true;; may_skip = false) { /* only all of a file's scans can show that it is faulty */
+        Decoder decoder = {.jpeg = jpeg, .status = JPEG_DECODED, .may_skip = may_skip, .skipped = -1};
+        decoder.progress.progress_monitor = on_progress;
+        decoder.info.err = jpeg_std_error(&decoder.errors);
+        decoder.errors.error_exit = on_error;
+        decoder.errors.emit_message = on_message;
+        decode(&decoder, data, size, limits, crops, count, target);
+        jpeg_destroy_decompress(&decoder.info);
+        if (decoder.status != JPEG_FAULTY || decoder.skipped < 0)
+            return decoder.status;
+    }
 }

@@ -197,6 +197,22 @@ def test_a_picture_past_the_limit_is_refused_from_its_header():
     assert "max_megapixels" in refusal(JPEG, "too_large", max_megapixels=0.08)
 
 
+@pytest.mark.parametrize(("subsampling", "channels"), [(0, 3), (2, 1)])
+@pytest.mark.parametrize("quality", [20, 75, 98])
+def test_a_thumbnail_of_a_progressive_jpeg_is_that_of_its_baseline_twin(quality, subsampling, channels):
+    twins = [encode(SCENE, quality=quality, subsampling=subsampling, progressive=it) for it in (False, True)]
+    assert np.array_equal(*(fitted(file, 20, 15, channels)[0] for file in twins))
+
+
+@quick
+@given(st.floats(0.15, 0.8))
+def test_a_progressive_jpeg_that_is_cut_in_a_scan_which_a_thumbnail_skips_is_still_refused(share):
+    file = encode(SCENE, quality=90, progressive=True)
+    start = file.index(b"\xff\xda", file.index(b"\xff\xda") + 2)
+    end = start + round(share * (file.index(b"\xff\xc4", start) - start))
+    assert "cut short" in refusal(file[:end] + b"\xff\xd9", size=16)
+
+
 def test_a_jpeg_of_endless_scans_is_refused():
     file = encode(SCENE, progressive=True)
     first = file.index(b"\xff\xda")
