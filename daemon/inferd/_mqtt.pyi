@@ -28,7 +28,7 @@ def json_reply(
     infer_ms: float,
     total_ms: float,
     release: int,
-    body: bytes,
+    body: bytes | memoryview,
     /,
 ) -> bytes:
     """The fields of `protocol.replies.envelope`, followed by those of `body`, which is a JSON object or empty."""

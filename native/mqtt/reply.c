@@ -76,13 +76,11 @@ static char *put_time(char *at)
     return put_digits((char *)memcpy(at, written, size) + size, now.tv_nsec / 1000000, 3);
 }
 
-PyObject *json_reply(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
+static PyObject *around(PyObject *const *args, const char *body, Py_ssize_t body_size)
 {
-    if (count != ARGUMENTS || !PyBytes_Check(args[BODY]))
-        return PyErr_Format(PyExc_TypeError, "json_reply takes %d arguments, the last bytes", ARGUMENTS);
     Text texts[TEXTS] = {{NULL, 0}};
     double ms[RELEASE - QUEUE];
-    Py_ssize_t body_size = PyBytes_GET_SIZE(args[BODY]), most = FIXED_BYTES + body_size;
+    Py_ssize_t most = FIXED_BYTES + body_size;
     for (int i = 0; i < TEXTS; i++) {
         if (args[i] != Py_None && !(texts[i].start = PyUnicode_AsUTF8AndSize(args[i], &texts[i].size)))
             return NULL;
@@ -116,11 +114,23 @@ PyObject *json_reply(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssiz
     if (texts[ERROR].start)
         at = put_text(PUT(at, ",\"error\":"), texts[ERROR]);
     if (body_size > 2) { /* an object with fields, whose opening brace becomes a comma */
-        memcpy(at, PyBytes_AS_STRING(args[BODY]), body_size);
+        memcpy(at, body, body_size);
         *at = ',';
         at += body_size;
     } else {
         *at++ = '}';
     }
     return _PyBytes_Resize(&reply, at - start) < 0 ? NULL : reply;
+}
+
+PyObject *json_reply(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
+{
+    Py_buffer body;
+    if (count != ARGUMENTS)
+        return PyErr_Format(PyExc_TypeError, "json_reply takes %d arguments", ARGUMENTS);
+    if (PyObject_GetBuffer(args[BODY], &body, PyBUF_SIMPLE) < 0)
+        return NULL;
+    PyObject *reply = around(args, body.buf, body.len);
+    PyBuffer_Release(&body);
+    return reply;
 }

@@ -93,7 +93,7 @@ class Summary(Struct, array_like=True, frozen=True, gc=False):
 class Outcome(Struct, gc=False):
     status: str
     error: str | None = None
-    body: bytes = b""  # the task's result as one encoded object, which the daemon passes on unread
+    body: Payload = b""  # the task's result as one encoded object, which the daemon passes on unread
     packed: bool = False  # `body` is MessagePack rather than JSON
     accelerator: str | None = None
     release: int = 0

@@ -10,7 +10,7 @@ from inferd.core.jobs import Form, Job, Outcome
 from inferd.errors import InferenceError
 from inferd.ipc import messages
 from inferd.ipc.active_wait import TINY_MS, ActiveWait
-from inferd.ipc.messages import ModelReport, RunReport
+from inferd.ipc.messages import MessageReader, ModelReport, RunReport
 from inferd.ipc.process import ChildProcess
 from inferd.manifest.document import Manifest
 from inferd.node import worker_rules
@@ -131,7 +131,8 @@ class Worker:
         self._listener.worker_heard(changed)
 
     def _outcome(self, done: RunReport, body: memoryview, form: Form) -> Outcome:
-        outcome = Outcome(done.status, done.error, bytes(body), form is Form.MSGPACK, self.state.device.id)
+        kept = body if len(body) > MessageReader.USUAL_BYTES else bytes(body)  # a larger one's buffer is not used again
+        outcome = Outcome(done.status, done.error, kept, form is Form.MSGPACK, self.state.device.id)
         outcome.prepare_ms, outcome.infer_ms, outcome.summary = done.prepare_ms, done.infer_ms, done.summary
         outcome.cpu_ms, outcome.memory_mb, outcome.batches = done.cpu_ms, done.memory_mb, done.batches
         return outcome

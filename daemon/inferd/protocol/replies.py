@@ -62,7 +62,7 @@ def encode_reply(fields: dict[str, Any], outcome: Outcome) -> bytes:
     if outcome.packed:
         return _to_msgpack(fields | _msgpack_fields(outcome.body) if outcome.body else fields)
     header = _to_json(fields)
-    return b"%b,%b" % (header[:-1], outcome.body[1:]) if len(outcome.body) > 2 else header
+    return b",".join((header[:-1], outcome.body[1:])) if len(outcome.body) > 2 else header
 
 
 def reply_for(outcome: Outcome, request_id: str | None, node: str | None, model: str, total_ms: float) -> bytes:

@@ -6,7 +6,7 @@ Payload = bytes | memoryview
 class Inbox:
     """A receive buffer that grows to fit one message and shrinks again. Subclasses split what it holds."""
 
-    _USUAL_BYTES = 1 << 19
+    USUAL_BYTES = 1 << 19
 
     def __init__(self) -> None:
         self._buffer = memoryview(bytearray(1 << 14))
@@ -14,10 +14,10 @@ class Inbox:
         self._wanted = 0  # the size of the incomplete message at `_start`, once known
 
     def space(self) -> memoryview:
-        """Room to receive into. Voids the views handed out so far."""
+        """Room to receive into. Voids the views handed out so far, but for one of more than `USUAL_BYTES`."""
         held, size = self._end - self._start, len(self._buffer)
-        if self._wanted > size or (not held and size > self._USUAL_BYTES):
-            fresh = memoryview(bytearray(max(self._wanted, self._USUAL_BYTES)))
+        if self._wanted > size or (not held and size > self.USUAL_BYTES):
+            fresh = memoryview(bytearray(max(self._wanted, self.USUAL_BYTES)))
             fresh[:held] = self._buffer[self._start : self._end]
             self._buffer = fresh
         elif held and self._start:
