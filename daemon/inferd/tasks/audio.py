@@ -22,6 +22,7 @@ from inferd.protocol.requests import Request, over_limit
 from inferd.tasks.base import MAX_RUNS, ModelContext, Result, Runs, Task
 
 _TASKS = ("classify", "embed", "anomaly", "regress", "tensors")
+_STRETCH = 1 << 17  # samples
 _RATE_NAMES = ("sr", "sample_rate", "sampling_rate")
 # Silero VAD leaves its length open, but finds speech only in these: by its inputs' names, a window and a hop at 16 kHz.
 _SILERO = {frozenset(["input", "state", "sr"]): (576, 512), frozenset(["input", "h", "c", "sr"]): (512, 512)}
@@ -178,11 +179,16 @@ class Audio(Task):
     def _runs(
         self, source: Clip | Series, rate_hz: int, window: int, hop: int, cut: _Cut, memory: FrameMemory
     ) -> Iterator[list[Array]]:
-        at_once = self._features.windows_at_once() if self._features else 1
+        # Each stretch costs the resampler a new filter.
+        at_once = self._features.windows_at_once() if self._features else max(_STRETCH // max(window, hop), 1)
         for first in range(0, len(cut.weights), at_once):
             span = (min(at_once, len(cut.weights) - first) - 1) * hop + window
             samples = source.stretch(first * hop - self.signal.lead, span, rate_hz)
-            yield from self._inputs(samples, first * hop, cut, memory)
+            if self._features:
+                yield from self._inputs(samples, first * hop, cut, memory)
+                continue
+            for start in range(0, span - window + 1, hop):
+                yield from self._inputs(samples[:, start : start + window], first * hop + start, cut, memory)
 
     def _inputs(self, samples: Array, start: int, cut: _Cut, memory: FrameMemory | None) -> Iterator[list[Array]]:
         if self._features:
