@@ -60,3 +60,8 @@ def test_a_car_that_shows_on_both_sides_of_a_pillar_is_one_car():
         return [Sighting("car", 0.9, (left, 0.6, right, 0.9)) for left, right in spans if right - left > 0.07]
 
     assert told([parts(0.4 + 0.05 * step) for step in range(13)]) == ["enter", "in"]
+
+
+def test_someone_who_came_nearer_while_unseen_keeps_their_track():
+    far, near = thing(0.8, width=0.08, top=0.45, bottom=0.7), thing(0.78, width=0.13, top=0.38, bottom=0.83)
+    assert told([[far]] * 8 + [[]] * 9 + [[near]] * 15) == ["enter"]

@@ -20,6 +20,7 @@ _WEAK, _CANDIDATE, _RELABELLED = 4.5, 0.5, 3.0  # what each of these costs
 _NEWCOMER = 3.0  # and a box at a side of the view, which is where new objects show
 # In logarithms. A box's height is steady unless its object is partly hidden, and its width changes with every stride.
 _TALLER, _WIDER = 0.12, 0.87
+_GROWTH = 0.2  # and how far its height may change in each second that it is not seen
 _COLOURS, _ALIKE = 20.0, 0.85  # the weight of likeness, and the likeness that says nothing either way
 _HELD = 0.3  # the overlap that keeps a track, however else its box has changed
 _IN_VIEW = 0.4  # of a track that is on its way out: with less, only a strong box that shrinks is its own
@@ -107,7 +108,7 @@ def _gain(track: Track, sighting: Sighting, box: Box, view: Box) -> float:
     distance = (off_x * off_x + off_y * off_y) / (trajectory.size * trajectory.size * doubt)
     taller, wider = math.log(height / trajectory.height), math.log(width / trajectory.width)
     gain = _BASE - math.log(doubt) - 6 * math.log1p(distance / 10)
-    gain -= 2 * math.log1p((taller / _TALLER) ** 2) + (wider / _WIDER) ** 2
+    gain -= 2 * math.log1p(taller**2 / (_TALLER**2 + (_GROWTH * track.unseen_s) ** 2)) + (wider / _WIDER) ** 2
     if sighting.appearance and track.colours:
         gain += _COLOURS * (likeness(track.colours, sighting.appearance.colours) - _ALIKE)
     if not track.number:
