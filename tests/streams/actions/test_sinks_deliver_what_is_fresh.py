@@ -164,7 +164,7 @@ def test_a_kill_ends_a_tracks_rule_and_keeps_the_senders(serve, models):
         node = serve(models, streams={"s": {"source": camera.url, "model": "objects", "rules": rules}})
         stream = Topics(node, "s")
         stream.wait_events(3)
-        node.metrics(lambda metrics: metrics["outbox"]["depth"] == 0)
+        until(lambda: node.metrics()["outbox"]["depth"] == 0)  # or the next run would send those three again
         node.kill()
         node.start()
         stream.wait_events(7)
