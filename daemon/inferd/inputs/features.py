@@ -14,6 +14,7 @@ from inferd.inputs.spectra import FrameMemory, FrontEnd
 from inferd.manifest.features import Axis, Features, recipe_faults
 
 _NATURAL: tuple[Axis, ...] = ("axes", "frames", "values")
+STRETCH = 1 << 17  # samples of a long clip that are read at once
 _MOST_VALUES = 1 << 24  # in a window's frames, or in a table
 
 
@@ -54,7 +55,7 @@ class FeatureInput:
 
     def windows_at_once(self) -> int:
         front = self.front_end
-        return max((1 << 17) // (max(self.hop, self.window // 4) * front.recipe.axes), 1) if front.is_local else 1
+        return max(STRETCH // (max(self.hop, self.window // 4) * front.recipe.axes), 1) if front.is_local else 1
 
 
 def _closed(shape: tuple[int, ...], open_axes: list[int], sizes: dict[Axis, int]) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ from inferd.errors import bad_request, model_error, too_large
 from inferd.files.signals import read_wav
 from inferd.formats.description import Tensor
 from inferd.inputs import Array
-from inferd.inputs.features import FeatureInput
+from inferd.inputs.features import STRETCH, FeatureInput
 from inferd.inputs.spectra import FrameMemory
 from inferd.inputs.tensors import DTYPES, quantize, to_array
 from inferd.inputs.wav import Clip, Series
@@ -22,7 +22,6 @@ from inferd.protocol.requests import Request, over_limit
 from inferd.tasks.base import MAX_RUNS, ModelContext, Result, Runs, Task
 
 _TASKS = ("classify", "embed", "anomaly", "regress", "tensors")
-_STRETCH = 1 << 17  # samples
 _RATE_NAMES = ("sr", "sample_rate", "sampling_rate")
 # Silero VAD leaves its length open, but finds speech only in these: by its inputs' names, a window and a hop at 16 kHz.
 _SILERO = {frozenset(["input", "state", "sr"]): (576, 512), frozenset(["input", "h", "c", "sr"]): (512, 512)}
@@ -180,7 +179,7 @@ class Audio(Task):
         self, source: Clip | Series, rate_hz: int, window: int, hop: int, cut: _Cut, memory: FrameMemory
     ) -> Iterator[list[Array]]:
         # Each stretch costs the resampler a new filter.
-        at_once = self._features.windows_at_once() if self._features else max(_STRETCH // max(window, hop), 1)
+        at_once = self._features.windows_at_once() if self._features else max(STRETCH // max(window, hop), 1)
         for first in range(0, len(cut.weights), at_once):
             span = (min(at_once, len(cut.weights) - first) - 1) * hop + window
             samples = source.stretch(first * hop - self.signal.lead, span, rate_hz)

@@ -54,10 +54,11 @@ def note_places(track: Track, rules: TrackRules, now: float) -> None:
     point = foot(track.trajectory.box) if rules.lines else seen  # which one odd box cannot throw across a line
     for line, (start, end) in rules.lines.items():
         (offset, along), own = beside(start, end, point), beside(start, end, seen)[0]
+        here = Side(offset > 0, offset, along, (now, own))
         if side := track.sides.get(line):
-            _move(side, Side(offset > 0, offset, along, (now, own)), (start, end), view)
+            _move(side, here, (start, end), view)
         elif abs(offset) > _margin(box):
-            track.sides[line] = Side(offset > 0, offset, along, (now, own))
+            track.sides[line] = here
 
 
 def sides_of(box: Box, at: float, rules: TrackRules) -> dict[str, Side]:

@@ -311,12 +311,13 @@ class Tracker:
         for track in tracks:
             if reason == "gone" and not track.doubtful:
                 self.fleeting.note(track)
-                self._lost += [track] * bool(track.sides and track.stood_out)
+                if track.sides and track.stood_out:
+                    self._lost.append(track)
             if track.number:
                 why, first = "gone" if track.misses and reason == "source_lost" else reason, len(changes)
                 if track.tally and not track.told and (verdict := track.tally.verdict):
                     changes.append(Change("answer", track.number, None, track.sighting, verdict=verdict))
-                changes += places.crossings(track, self._rules, True, self._walked_out(track))
+                changes += places.crossings(track, self._rules, ended=True, walked_out=self._walked_out(track))
                 changes += (places.left(track, zone, stay, why) for zone, stay in track.stays.items() if stay.entered)
                 seen_s = track.seen_at - track.since
                 changes.append(

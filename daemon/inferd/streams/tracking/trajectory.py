@@ -20,7 +20,7 @@ _KEPT, _KEPT_OF_PARKED = (
     0.15,
     0.3,
 )  # of what is missing: how far the side that is kept may be from where it was expected
-_LONG = 0.75
+_LONG = 0.75  # width over height
 _SMALLEST = 0.03
 _FARTHEST_S = 4.0
 
