@@ -150,9 +150,10 @@ def test_a_rotated_source_is_replayed_as_it_is_watched(tmp_path, models):
         ("wide1080", "person", [[]], 1),
     ],
 )
-def test_each_scene_gives_its_truth(replay, scene, label, ways, most_in_view):
+@pytest.mark.parametrize("model", [pets.YOLO, pets.SSD], ids=["yolo", "ssd"])
+def test_each_scene_gives_its_truth(replay, scene, label, ways, most_in_view, model):
     lines = {"gate": [[0.6, 0], [0.6, 1]]}
-    done = replay(real(f"video/scenes/{scene}.mp4"), model=pets.YOLO, classes=[label], lines=lines)
+    done = replay(real(f"video/scenes/{scene}.mp4"), model=model, classes=[label], lines=lines)
     tracks = {event["track"]: [] for event in done.events}
     for event in done.events:
         tracks[event["track"]] += [event["direction"]] if "line" in event else []
