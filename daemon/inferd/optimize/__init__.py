@@ -7,6 +7,7 @@ once for each file:
     signed          TFLite's uint8 to int8
     simplify        exact replacements for operators that LiteRT is slow at
     dynamic         ONNX's dynamically quantised convolutions to float ones
+    channels        cuts a float ONNX convolution's weights, in place of its maps
     post_process    cuts off an SSD's end, so that it runs only where a score reaches the threshold
     maps            the same for detectors that end in a map for each stride
     resizing        gives a graph inputs of another size

@@ -14,6 +14,7 @@ from inferd.formats.description import POST_PROCESS_OPERATOR
 from inferd.optimize import maps, onnx, tflite, trial
 from inferd.optimize.artifact import CutHead, MainModel, Maps, PostProcess, RewriteOptions, Size, Verdict, pack
 from inferd.optimize.canvases import as_difference, sizes_for
+from inferd.optimize.channels import convolve_before_enlarging, split_weights
 from inferd.optimize.dynamic import float_convolutions
 from inferd.optimize.graph import Declined, Graph
 from inferd.optimize.post_process import cut_post_process
@@ -24,7 +25,10 @@ from inferd.optimize.signed import to_int8
 from inferd.optimize.simplify import convert_by_table, join_depthwise, join_slices, pair_pixels, pool_by_mean
 from inferd.optimize.trial import Probe, Variant
 
-_PASSES = {"tflite": (to_int8, join_depthwise, join_slices, pair_pixels, pool_by_mean), "onnx": (float_convolutions,)}
+_PASSES = {
+    "tflite": (to_int8, join_depthwise, join_slices, pair_pixels, pool_by_mean),
+    "onnx": (float_convolutions, split_weights, convolve_before_enlarging),
+}
 _MARGIN = 1.08  # far enough above the noise that a verdict does not flip from one machine to its twin
 _QUICK_TOLERANCE = 0.01  # of the outputs' spread. Sums that never saturate give 0
 
