@@ -65,3 +65,12 @@ void mark_candidates(const Tensor *scores, bool channels_first, size_t first, Th
             marks[row] = any_reaches(scores, row * columns + first, columns - first, threshold);
     }
 }
+
+void copy_cell(const Tensor *source, size_t cell, const Tensor *target, size_t slot, size_t channels, bool planar)
+{
+    size_t item = source->type == TYPE_FLOAT32 ? sizeof(float) : 1;
+    size_t planes = planar ? channels : 1, run = planar ? item : channels * item;
+    size_t from = source->count / planes * item, to = target->count / planes * item;
+    for (size_t plane = 0; plane < planes; plane++)
+        memmove((char *)target->data + plane * to + slot * run, (char *)source->data + plane * from + cell * run, run);
+}

@@ -50,3 +50,6 @@ void mark_reaching(const Tensor *tensor, size_t start, size_t count, Threshold t
 /* Writes a mark for each candidate: whether a class from `first` on reaches the threshold. A candidate is a row of
  * `scores`, or a column if `channels_first`. */
 void mark_candidates(const Tensor *scores, bool channels_first, size_t first, Threshold threshold, uint8_t *marks);
+
+/* From one map to another of the same type and channels. A `planar` map has a plane for each channel. */
+void copy_cell(const Tensor *source, size_t cell, const Tensor *target, size_t slot, size_t channels, bool planar);

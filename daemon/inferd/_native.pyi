@@ -153,6 +153,11 @@ def blazeface(
 def candidates(scores: _Buffer, quant: _Quant, threshold: float, channels_first: bool, first: int, /) -> list[int]:
     """Rows of `scores` [n, classes], or columns of [classes, n], where a class from `first` on reaches `threshold`."""
 
+def copy_cells(
+    source: _Buffer, cells: list[int], target: _Buffer, slots: list[int], channels: int, planar: bool, /
+) -> None:
+    """Copy each of a map's `cells`, counted row by row, to its own of the `slots` of another map."""
+
 def argmax(scores: _Buffer, quant: _Quant, mask: _Buffer, threshold: float = 0.5, /) -> None:
     """Write each pixel's best class of `scores` [..., classes] to the uint8 `mask`, which has one byte a pixel.
 

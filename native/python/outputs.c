@@ -208,6 +208,38 @@ static PyObject *py_candidates(PyObject *Py_UNUSED(module), PyObject *args)
     return finish(&loans, list);
 }
 
+/* The number at place `i` of a list, if that is under `count`. */
+static bool read_cell(PyObject *list, Py_ssize_t i, size_t count, size_t *cell)
+{
+    *cell = PyLong_AsSize_t(PyList_GET_ITEM(list, i));
+    return !PyErr_Occurred() && require(*cell < count, "a map of %zu cells has no cell %zu", count, *cell);
+}
+
+static PyObject *py_copy_cells(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Loans loans = {0};
+    PyObject *given[2], *cells, *slots;
+    Py_ssize_t channels;
+    int planar;
+    Tensor source, target;
+    if (!PyArg_ParseTuple(args, "OO!OO!np:copy_cells", &given[0], &PyList_Type, &cells, &given[1], &PyList_Type, &slots,
+                          &channels, &planar) ||
+        !borrow(&loans, given[0], "source", NUMBERS, &source) ||
+        !borrow(&loans, given[1], "target", NUMBERS | WRITABLE, &target) ||
+        !require(source.type == target.type, "source and target must be of one type") ||
+        !require(channels > 0 && source.count % channels == 0 && target.count % channels == 0,
+                 "source and target must be whole cells of %zd channels", channels) ||
+        !require(PyList_GET_SIZE(cells) == PyList_GET_SIZE(slots), "each cell must have a slot"))
+        return finish(&loans, NULL);
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(cells); i++) {
+        size_t cell, slot;
+        if (!read_cell(cells, i, source.count / channels, &cell) || !read_cell(slots, i, target.count / channels, &slot))
+            return finish(&loans, NULL);
+        copy_cell(&source, cell, &target, slot, channels, planar);
+    }
+    return finish(&loans, Py_NewRef(Py_None));
+}
+
 static PyObject *py_argmax(PyObject *Py_UNUSED(module), PyObject *args)
 {
     Loans loans = {0};
@@ -307,6 +339,7 @@ int add_outputs(PyObject *module)
         {"ssd_anchors", py_ssd_anchors, METH_VARARGS, NULL},
         {"blazeface", py_blazeface, METH_VARARGS, NULL},
         {"candidates", py_candidates, METH_VARARGS, NULL},
+        {"copy_cells", py_copy_cells, METH_VARARGS, NULL},
         {"argmax", py_argmax, METH_VARARGS, NULL},
         {"segments", py_segments, METH_VARARGS, NULL},
         {"outlines", py_outlines, METH_VARARGS, NULL},

@@ -67,6 +67,7 @@ def sound_calls(rng):
         (_native.ssd_anchors, (*tensor(rows, classes + 1), *tensor(rows, 4), *tensor(rows, 4), selection)),
         (_native.blazeface, (*tensor(rows, 1), *tensor(rows, 16), floats(rows, 2), w, h, selection)),
         (_native.candidates, (*tensor(*fields), selection[0], turned, depth)),
+        (_native.copy_cells, (values(h, w, classes), [0, h * w - 1], values(2, classes), [1, 0], classes, turned)),
         (_native.argmax, (*tensor(rows, classes), octets(rows), 0.5)),
         (_native.segments, (octets(h, w) // 64, w)),
         (_native.outlines, (floats(h, w) - 0.5, 0.2)),

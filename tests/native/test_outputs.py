@@ -152,3 +152,18 @@ def test_candidates_are_the_rows_with_a_class_at_the_threshold(rng, dtype, thres
     expected = np.flatnonzero((real[:, first:] >= np.float32(threshold)).any(1)).tolist()
     stored = stored.T.copy() if channels_first else stored
     assert _native.candidates(stored, quant, threshold, channels_first, first) == expected
+
+
+@quick
+@given(randoms, dtypes, st.booleans())
+def test_cells_are_copied_to_their_slots_and_nowhere_else(rng, dtype, planar):
+    channels, count = int(rng.integers(1, 9)), int(rng.integers(0, 7))
+    source, target = (rng.integers(0, 100, (cells, channels)).astype(dtype) for cells in (35, 6))
+    cells, slots, expected = rng.integers(0, 35, count).tolist(), rng.permutation(6)[:count].tolist(), target.copy()
+    expected[slots] = source[cells]
+    source, target, expected = (each.T.copy() if planar else each for each in (source, target, expected))
+    _native.copy_cells(source, cells, target, slots, channels, planar)
+    assert np.array_equal(target, expected)
+    for cell, slot in ((35, 0), (0, 6), (-1, 0)):
+        with pytest.raises((ValueError, OverflowError)):
+            _native.copy_cells(source, [cell], target, [slot], channels, planar)

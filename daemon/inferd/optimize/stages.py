@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,10 +20,8 @@ from inferd.runtimes.stages import RUNNERS, Stage
 Array = np.ndarray[Any, Any]
 Head = Callable[[Sequence[Array], float], list[Array]]  # the main model's outputs and the floor, to the model's outputs
 NO_FLOOR = -math.inf
-_NO_CELLS = np.empty(0, np.intp)
 _SCORE_STEP = 0.008
 _TILE_CORE = 4  # cells a side that one tile gets right; an object's candidates lie about so close together
-_Span = tuple[slice, range]  # along one axis: where a tile lies, and the cells that it gets right
 Runner = Callable[..., Stage]
 
 
@@ -32,7 +30,7 @@ def open_head(head: CutHead, runner: str) -> Head:
 
 
 def _candidates(
-    scores: Array, quantization: Quantization | None, floor: float, channels_first: bool, first: int
+    scores: Array, quantization: Quantization | None, floor: float, channels_first: bool, first: int = 0
 ) -> list[int]:
     """With a step to spare, so that no later rounding lifts another to the floor."""
     quant = (quantization.scale, quantization.zero_point) if quantization else (0.0, 0)
@@ -77,79 +75,86 @@ class _Embedded:
         return self._whole
 
 
+class _Tile(NamedTuple):
+    down: slice
+    across: slice
+    rows: range  # of the map, that it gets right
+    columns: range
+    cells: list[int]  # counted within it
+    slots: list[int]
+
+
 class _Level:
     def __init__(self, level: Level, head: Maps, runner: Runner) -> None:
         self._level, self._planar = level, head.planar
         self._branches = cache(lambda cells: runner(level.branch, cells=cells))
         self._embedded = [_Embedded(form) for form in level.maps]
-        self._width = level.maps[0].shape[3 if head.planar else 2]
-        self.few = [np.full(self._few_shape(form, head.slots), form.lowest, form.dtype) for form in level.maps]
+        self._channels = [form.shape[1 if head.planar else 3] for form in level.maps]
+        self._width, self._slots = level.maps[0].shape[3 if head.planar else 2], [*range(head.slots)]
+        self._filled = 0  # slots
+        self.few = [
+            np.full((1, depth, head.slots, 1) if head.planar else (1, head.slots, 1, depth), form.lowest, form.dtype)
+            for form, depth in zip(level.maps, self._channels, strict=True)
+        ]
 
     def _branch(self, cells: tuple[int, ...]) -> Stage:
         return self._branches(None if self._planar else cells)  # one session of ONNX Runtime takes any size
 
-    def _few_shape(self, form: MapForm, slots: int) -> tuple[int, ...]:
-        return (1, form.shape[1], slots, 1) if self._planar else (1, slots, 1, form.shape[3])
-
-    def _by_cell(self, values: Array) -> Array:
-        """A view of a map as [height, width, channels]."""
-        by_cell: Array = values[0].transpose(1, 2, 0) if self._planar else values[0]
-        return by_cell
+    def _size(self, scores: Array) -> tuple[int, ...]:
+        return scores.shape[2:] if self._planar else scores.shape[1:3]
 
     def whole(self, scores: Array, *sources: Array) -> list[Array]:
-        others = self._branch(self._by_cell(scores).shape[:2])(*sources) if self._level.branch else sources
+        others = self._branch(self._size(scores))(*sources) if self._level.branch else sources
         return [embed(values) for embed, values in zip(self._embedded, (scores, *others), strict=True)]
 
-    def scoring(self, scores: Array, floor: float) -> list[int]:
-        """The cells, counted row by row, that may reach the floor. Rounding can lift a score by a step of 8 bits."""
-        lower = min(floor, 0.999) - _SCORE_STEP
-        least, steps, fields = math.log(lower / (1 - lower)), self._level.quantization, self._level.fields
+    def scoring(self, scores: Array, least: float) -> list[int]:
+        """The cells, counted row by row, that may reach this logit."""
+        steps, fields = self._level.quantization, self._level.fields
         if fields:
-            objectness = self._by_cell(scores)[..., 4::fields]
+            objectness = (scores[0].transpose(1, 2, 0) if self._planar else scores[0])[..., 4::fields]
             stored = least / steps.scale + steps.zero_point - 1 if steps else least
             return [*dict.fromkeys((np.flatnonzero(objectness >= stored) // objectness.shape[2]).tolist())]
-        table = scores.reshape(scores.shape[1], -1) if self._planar else scores.reshape(-1, scores.shape[3])
-        return _candidates(table, steps, least, self._planar, 0)
+        return _candidates(scores.reshape(scores.shape[1], -1) if self._planar else scores, steps, least, self._planar)
 
-    def gather(self, cells: list[int], scores: Array, *sources: Array) -> Array:
+    def gather(self, cells: list[int], scores: Array, *sources: Array) -> list[int]:
         """Fill `few` with these cells. Gives their numbers on the whole input's map."""
-        self.few[0].fill(self._level.maps[0].lowest)
+        if self._filled > len(cells):
+            self.few[0].fill(self._level.maps[0].lowest)
+        self._filled = len(cells)
         if not cells:
-            return _NO_CELLS
-        height, width, _ = self._by_cell(scores).shape
-        rows, columns = np.divmod(np.array(cells, np.intp), width)
-        tiles = self._tiles(cells, height, width) if self._level.branch else None
-        for (down, across), slots in tiles or ():
+            return cells
+        height, width = self._size(scores)
+        self._copy((scores,) if self._level.branch else (scores, *sources), 0, cells, self._slots[: len(cells)])
+        for down, across, _, _, own, slots in self._tiles(cells, height, width) if self._level.branch else ():
             window = (..., down, across) if self._planar else (slice(None), down, across)
             branch = self._branch((down.stop - down.start, across.stop - across.start))
-            found = branch(*(np.ascontiguousarray(source[window]) for source in sources))
-            self._fill(self.few[1:], found, slots, rows[slots] - down.start, columns[slots] - across.start)
-            del found
-        given = (scores, *sources)[: len(self.few) if tiles is None else 1]
-        self._fill(self.few, given, slice(len(cells)), rows, columns)
-        numbers: Array = rows * self._width + columns
-        return numbers
+            self._copy(branch(*[np.ascontiguousarray(source[window]) for source in sources]), 1, own, slots)
+        return cells if width == self._width else [cell // width * self._width + cell % width for cell in cells]
 
-    def _fill(self, few: Sequence[Array], maps: Sequence[Array], slots: Any, rows: Array, columns: Array) -> None:
-        for target, values in zip(few, maps, strict=False):
-            self._by_cell(target)[slots, 0] = self._by_cell(values)[rows, columns]
+    def _copy(self, maps: Sequence[Array], first: int, cells: list[int], slots: list[int]) -> None:
+        for place, values in enumerate(maps, first):
+            _native.copy_cells(values, cells, self.few[place], slots, self._channels[place], self._planar)
 
-    def _tiles(self, cells: Sequence[int], height: int, width: int) -> list[tuple[tuple[slice, slice], list[int]]]:
-        """Windows that get these cells right, each with its cells' slots. The whole map, if that is less work."""
-        side = _TILE_CORE + 2 * self._level.reach
-        tiles: list[tuple[_Span, _Span, list[int]]] = []
+    def _tiles(self, cells: list[int], height: int, width: int) -> list[_Tile]:
+        """Windows that get these cells right. The whole map, if that is less work."""
+        side, tiles = _TILE_CORE + 2 * self._level.reach, list[_Tile]()
         for slot, cell in enumerate(cells):
             y, x = divmod(cell, width)
-            if slots := next((each[2] for each in reversed(tiles) if y in each[0][1] and x in each[1][1]), None):
-                slots.append(slot)
-            elif side > min(height, width) or (len(tiles) + 1.5) * side * side > height * width:
-                return [((slice(0, height), slice(0, width)), [*range(len(cells))])]
+            for tile in reversed(tiles):
+                if y in tile.rows and x in tile.columns:
+                    break
             else:
-                tiles.append((self._span(y, side, height), self._span(x - 1, side, width), [slot]))
-        return [((down[0], across[0]), slots) for down, across, slots in tiles]
+                if side > min(height, width) or (len(tiles) + 1.5) * side * side > height * width:
+                    whole = slice(0, height), slice(0, width), range(height), range(width)
+                    return [_Tile(*whole, cells, self._slots[: len(cells)])]
+                (down, rows), (across, columns) = self._span(y, side, height), self._span(x - 1, side, width)
+                tiles.append(tile := _Tile(down, across, rows, columns, [], []))
+            tile.cells.append((y - tile.down.start) * side + x - tile.across.start)
+            tile.slots.append(slot)
+        return tiles
 
-    def _span(self, first: int, side: int, size: int) -> _Span:
-        """Padding spoils the cells near a tile's edge, unless that is the map's edge too."""
+    def _span(self, first: int, side: int, size: int) -> tuple[slice, range]:
+        """Where a tile lies, and the cells that it gets right. Padding spoils its edge, unless that is the map's."""
         reach = self._level.reach
         start = max(0, min(first - reach, size - side))
         low, high = reach if start else 0, side - reach if start + side < size else side
@@ -158,28 +163,34 @@ class _Level:
 
 class _Maps:
     def __init__(self, head: Maps, runner: Runner) -> None:
-        self._head, self._levels = head, [_Level(level, head, runner) for level in head.levels]
+        self._head, levels = head, [_Level(level, head, runner) for level in head.levels]
         self._every, self._few = (cache(partial(runner, model)) for model in (head.every, head.few))
-        self._planes = [_Embedded(form) for form in head.planes]
         ends = [*itertools.accumulate((1 + level.sources for level in head.levels), initial=0)]
-        self._shares = [slice(*pair) for pair in itertools.pairwise(ends)]
-        self._cells = np.zeros((len(head.levels), head.slots), np.intp)
+        self._levels = [*zip(levels, itertools.starmap(slice, itertools.pairwise(ends)), strict=True)]
+        self._planes = [*enumerate(map(_Embedded, head.planes), ends[-1])]
+        self._gathered = [values for level in levels for values in level.few]
+        self._cells = np.zeros(len(levels) * head.slots, np.intp)
         self._anchors = [
             (np.frombuffer(each.values, each.dtype), *np.frombuffer(each.places, np.int64).reshape(3, *each.shape))
             for each in head.anchors
         ]
 
     def __call__(self, outputs: Sequence[Array], floor: float) -> list[Array]:
-        head, levels = self._head, [*zip(self._levels, (outputs[share] for share in self._shares), strict=True)]
-        few = head.few is not None and floor >= LEAST_FLOOR
-        scoring = [level.scoring(maps[0], floor) for level, maps in levels] if few else []
-        if few and max(map(len, scoring)) <= head.slots:
-            for (level, maps), cells, numbers in zip(levels, scoring, self._cells, strict=True):
-                numbers[: len(cells)] = level.gather(cells, *maps)
-            chosen = self._cells.ravel()
-            anchors = [values.take(bases + steps * chosen.take(slots)) for values, slots, bases, steps in self._anchors]
-            found = self._few()(*(values for level in self._levels for values in level.few), *anchors)
-        else:
-            found = self._every()(*(values for level, maps in levels for values in level.whole(*maps)))
-        found += (embed(values) for embed, values in zip(self._planes, outputs[self._shares[-1].stop :], strict=True))
-        return [found[place] for place in head.order]
+        found = self._on_few_cells(outputs, floor) if self._head.few and floor >= LEAST_FLOOR else None
+        if found is None:
+            found = self._every()(*(each for level, share in self._levels for each in level.whole(*outputs[share])))
+        for place, embed in self._planes:
+            found.append(embed(outputs[place]))
+        return [found[place] for place in self._head.order]
+
+    def _on_few_cells(self, outputs: Sequence[Array], floor: float) -> list[Array] | None:
+        """None if there are more than the slots. Rounding can lift a score by a step of 8 bits."""
+        lower, room = min(floor, 0.999) - _SCORE_STEP, self._head.slots
+        scoring = [level.scoring(outputs[share.start], math.log(lower / (1 - lower))) for level, share in self._levels]
+        if max(map(len, scoring)) > room:
+            return None
+        for number, ((level, share), cells) in enumerate(zip(self._levels, scoring, strict=True)):
+            if numbers := level.gather(cells, *outputs[share]):
+                self._cells[number * room : number * room + len(cells)] = numbers
+        anchors = [values[bases + steps * self._cells[slots]] for values, slots, bases, steps in self._anchors]
+        return self._few()(*self._gathered, *anchors)
