@@ -31,6 +31,14 @@ class _Batch:
 _batches: WeakKeyDictionary[asyncio.AbstractEventLoop, _Batch] = WeakKeyDictionary()
 
 
+def gather_writes() -> None:
+    """Open the batch until the loop's next turn, for a reader whose messages each come on a socket of their own."""
+    loop = asyncio.get_running_loop()
+    if (batch := _batches.get(loop)) and not batch.open:
+        batch.open = True
+        loop.call_soon(batch.__exit__)
+
+
 class Outgoing:
     """Gathers writes, without joining or copying their buffers, and sends them in one system call.
 

@@ -36,10 +36,12 @@ def read_token(path: str) -> str:
 class Access:
     def __init__(self, token: str | None) -> None:
         self._digest = None if token is None else _digest(token)
+        self.changes = 0
 
     def require(self, token: str | None) -> None:
         """From now on this token and no other. With None, no token will do."""
         self._digest = b"" if token is None else _digest(token)
+        self.changes += 1
 
     def check_site(self, request: web.Request, public: bool) -> None:
         """Another site may link to what is `public`, and do nothing else."""

@@ -5,6 +5,7 @@ Once a body is whole it is the scheduler's to bound, as a request from MQTT is.
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -16,6 +17,7 @@ from aiohttp.http import HttpProcessingError
 
 from inferd.errors import Status
 from inferd.manifest.local import Limits
+from inferd.web.repeats import Repeats, Serve
 from inferd.web.responses import HttpError
 
 MOST_CONNECTIONS = 256  # well under the usual limit on open files, which the broker's links and the workers need too
@@ -87,29 +89,54 @@ class HttpConnection(web.RequestHandler):
         self._socket: asyncio.Transport | None = None  # aiohttp lets go of its own while there is still data to send
         self._serving: web.BaseRequest | None = None
         self._header_timer: asyncio.TimerHandle | None = None
+        self._headers_due = 0.0
+        self._repeats: Repeats
+        self.repeatable: Serve | None = None  # set by the route of the request that is being served
+
+    @property
+    def repeating(self) -> bool:
+        """A request that aiohttp knows nothing of has yet to be answered."""
+        return self._repeats.serving
 
     @property
     def receiving(self) -> bool:
         """In the middle of a body."""
-        return self._serving is not None and not self._serving.content.is_eof()
+        if self._serving is None:
+            return bool(self._repeats.held) and not self.repeating
+        return not self._serving.content.is_eof()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self._socket = self.transport
+        assert self._socket is not None
+        self._repeats = Repeats(self._socket, super().data_received, self.end)
         self._await_request(FIRST_HEADERS_S)
+        self._watch_headers()
         if len(self._connections) > MOST_CONNECTIONS:
             # Refusing the newcomer instead would let a few idle sockets shut everybody out.
-            idle = (other for other in self._connections if other._serving is None and other is not self)
+            idle = (other for other in self._connections if other._is_idle() and other is not self)
             (next(idle, None) or next((other for other in self._connections if other.receiving), self))._refuse()
 
     def connection_lost(self, exc: BaseException | None) -> None:
         self._forget()
         super().connection_lost(exc)
 
+    def data_received(self, data: bytes) -> None:
+        if data:
+            self._repeats.received(data)
+        else:  # aiohttp's own call, to go on with what it has
+            super().data_received(data)
+
+    async def finish_response(
+        self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None
+    ) -> tuple[web.StreamResponse, bool]:
+        finished = await super().finish_response(request, resp, start_time)
+        serve, self.repeatable = self.repeatable, None
+        self._repeats.finished(request, resp, serve)
+        return finished
+
     def begin(self, request: web.BaseRequest) -> None:
-        self._serving = request
-        if self._header_timer is not None:
-            self._header_timer.cancel()
+        self._serving, self.repeatable = request, None
 
     def end(self) -> None:
         self._serving = None
@@ -136,10 +163,21 @@ class HttpConnection(web.RequestHandler):
         if self._socket is not None:
             self._connections.pop(self, None)
             self._connections[self] = None
-            self._header_timer = asyncio.get_running_loop().call_later(timeout_s, self.drop)
+            self._headers_due = time.monotonic() + timeout_s
+
+    def _is_idle(self) -> bool:
+        return self._serving is None and not self.repeating
+
+    def _watch_headers(self) -> None:
+        """One timer serves many requests."""
+        if (left_s := self._headers_due - time.monotonic() if self._is_idle() else NEXT_HEADERS_S) > 0:
+            self._header_timer = asyncio.get_running_loop().call_later(left_s, self._watch_headers)
+        else:
+            self.drop()
 
     def _forget(self) -> None:
         self._socket = None
+        self._repeats.close()
         self._connections.pop(self, None)
         if self._header_timer is not None:
             self._header_timer.cancel()

@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
+from functools import partial
 from http import HTTPStatus
 
 from aiohttp import hdrs, web
@@ -17,6 +19,7 @@ from inferd.manifest.document import Manifest
 from inferd.mqtt.connection import Connection
 from inferd.protocol.replies import encode_brief, reply_for
 from inferd.util.futures import called_back
+from inferd.util.outgoing import gather_writes
 from inferd.web import deepstack
 from inferd.web.access import Access, read_token, unauthorized
 from inferd.web.events import EventRoutes
@@ -24,6 +27,7 @@ from inferd.web.history import History
 from inferd.web.limits import HttpConnection, OpenConnections, Uploads
 from inferd.web.metrics import HEALTH, MetricsRoutes
 from inferd.web.open_inference import OpenInference
+from inferd.web.repeats import Respond
 from inferd.web.responses import CODES, HttpError, json_response, require_models
 from inferd.web.status import FILES, StatusPage
 
@@ -84,10 +88,15 @@ class HttpServer(Feature):
         """Requests that have arrived whole get their answers."""
         if self._listener is not None:
             self._listener.close()
+            self._listener = None
         for connection in [one for one in self._connections.served if one.receiving]:
             connection.drop()
         for refusal in [*self._connections.refused]:
             refusal.drop()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_DRAIN_S):
+                while any(connection.repeating for connection in self._connections.served):
+                    await asyncio.sleep(0.005)
         await self._runner.cleanup()
 
     def reloading(self, fresh: Manifest | None) -> None:
@@ -139,6 +148,8 @@ class HttpServer(Feature):
         """A request and its reply, exactly as they are on MQTT."""
         model, request_id = request.match_info["model"], request.match_info.get("id")
         arrived, code = time.monotonic(), None
+        assert isinstance(request.protocol, HttpConnection)
+        request.protocol.repeatable = partial(self._repeat, self._access.changes, model, request_id)
         try:
             require_models(self._host)
             payload, skipped = await self._uploads.body(request)
@@ -146,13 +157,28 @@ class HttpServer(Feature):
             outcome: Outcome = await called_back(lambda done: serve(model, payload, done, skipped_bytes=skipped))
         except HttpError as refused:
             outcome, code = Outcome(refused.status, str(refused), release=self._host.workload.release), refused.code
-        if request_id is not None and request_id.rpartition("/")[2] == "brief":
-            reply = encode_brief(outcome)
-        else:
-            node, total_ms = self._host.manifest.node.name, (time.monotonic() - arrived) * 1000
-            reply = reply_for(outcome, request_id, node, model, total_ms)
-        kind = "application/msgpack" if outcome.packed else "application/json"
+        kind, reply = self._reply(model, request_id, arrived, outcome)
         return web.Response(body=reply, status=code or CODES[outcome.status], content_type=kind)
+
+    def _repeat(self, token_changes: int, model: str, request_id: str | None, payload: bytes, respond: Respond) -> bool:
+        if token_changes != self._access.changes or self._listener is None or not self._host.workload.models:
+            return False
+        arrived = time.monotonic()
+
+        def done(outcome: Outcome) -> None:
+            respond(CODES[outcome.status], *self._reply(model, request_id, arrived, outcome))
+
+        gather_writes()
+        self._host.requests.request(model, payload, done)
+        return True
+
+    def _reply(self, model: str, request_id: str | None, arrived: float, outcome: Outcome) -> tuple[str, bytes]:
+        """Its content type, and itself."""
+        kind = "application/msgpack" if outcome.packed else "application/json"
+        if request_id is not None and request_id.rpartition("/")[2] == "brief":
+            return kind, encode_brief(outcome)
+        total_ms = (time.monotonic() - arrived) * 1000
+        return kind, reply_for(outcome, request_id, self._host.manifest.node.name, model, total_ms)
 
 
 def _error_response(request: web.Request, refused: HttpError) -> web.Response:
