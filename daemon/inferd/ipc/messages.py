@@ -59,6 +59,7 @@ class Run(IpcMessage, tag=5):
     session: int = 0  # a private executor, made on first use; 0 for none
     spare_cores: int = 0  # cores that nothing else wants just now
     job: int = 0  # repeated in its `RunReport`
+    lone: bool = False  # its sender seems to wait for each answer, so the next job may follow this one's at once
 
 
 class EndSession(IpcMessage, tag=6):

@@ -19,6 +19,8 @@ from inferd.node.loaded_model import check_request
 from inferd.node.worker_state import CHECKING, DESCRIBING, LOADING, OPENING, WorkerExit, WorkerState
 from inferd.protocol.replies import judge
 
+_LONE_JOBS = 4  # in a row, before polling begins. Requests that overlap also come alone now and then
+
 
 class WorkerListener(Protocol):
     def job_ended(self, job: Job, outcome: Outcome) -> None: ...
@@ -46,7 +48,7 @@ class Worker:
         self._timer_at = math.inf
         self._wait_actively = self._loop.wait_actively if isinstance(self._loop, EventLoop) else lambda wait: None
         self._for_answer, self._for_request = ActiveWait(), ActiveWait()
-        self._is_lone = False  # the latest job was
+        self._lone_jobs = 0  # in a row
 
     def start(self, manifest: Manifest, shared: bool) -> None:
         self.state.start(self._loop.time())
@@ -75,9 +77,11 @@ class Worker:
     def run(self, job: Job, spare_cores: int, expected_ms: float) -> None:
         """Send a job that the state has just taken."""
         session = job.pin.number if job.pin else 0
-        self.send(messages.Run(job.model, job.form, job.options, session, spare_cores, job.number), job.payload)
-        if expected_ms < TINY_MS:
-            self._wait_actively(self._for_answer if self._is_lone and len(self.state.jobs) == 1 else None)
+        self._lone_jobs = self._lone_jobs + 1 if len(self.state.jobs) == 1 and expected_ms < TINY_MS else 0
+        lone = self._lone_jobs >= _LONE_JOBS
+        self.send(messages.Run(job.model, job.form, job.options, session, spare_cores, job.number, lone), job.payload)
+        if lone:
+            self._wait_actively(self._for_answer)
 
     def load(self, bundle: Bundle, describing: bool, checked: bool) -> None:
         """Describe or load a model, behind the jobs in flight. If `checked`, it must also pass its checks."""
@@ -108,8 +112,7 @@ class Worker:
         for answer, body in answers:
             if type(answer) is RunReport and (job := state.answered(answer.job, now)):
                 self._listener.job_ended(job, self._outcome(answer, body, job.form))
-                self._is_lone = len(answers) == 1 and not state.jobs
-                if self._is_lone and answer.prepare_ms + answer.infer_ms < TINY_MS:
+                if self._lone_jobs >= _LONE_JOBS and not state.jobs:
                     self._wait_actively(self._for_request)
                 continue
             changed = True

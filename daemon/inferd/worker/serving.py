@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from inferd.core.jobs import MOST_JOINED
 from inferd.engine.engine import Answered, Engine, Prepared
-from inferd.ipc.active_wait import TINY_MS
 from inferd.ipc.messages import Command, Describe, EndSession, Load, Run, RunReport, Unload
 from inferd.ipc.parent import ParentSocket
 from inferd.runtimes.base import Accelerator
@@ -63,7 +62,7 @@ def _serve_on_host(daemon: ParentSocket[Command], engine: Engine) -> None:
             if may_join and len(waiting := _alike(messages[at:])) > 1:
                 joined += engine.run_together(waiting)
             done, result = joined.popleft() if joined else engine.run(order, body)
-            done.job, daemon.expects_more = order.job, not last and done.prepare_ms + done.infer_ms < TINY_MS
+            done.job, daemon.expects_more = order.job, order.lone
             if at < last:
                 # A write wakes the daemon, which costs more than a tiny job. Wait only for a job just like this one.
                 following, its_body = messages[at + 1]
