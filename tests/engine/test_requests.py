@@ -213,3 +213,25 @@ def test_a_frame_cannot_be_sent_as_a_request():
     assert read_request(Form.FRAME, frame).picture.path == "frames"
     with pytest.raises(InferenceError, match="unknown key, 'path'"):
         read(frame)
+
+
+@given(
+    st.recursive(
+        st.integers(-(2**63), 2**64 - 1)
+        | st.floats(allow_nan=False, allow_infinity=False)
+        | st.booleans()
+        | st.just("a"),
+        lambda inner: st.lists(inner, max_size=3),
+    ),
+    st.sampled_from([(Form.JSON, msgspec.json.encode), (Form.MSGPACK, msgspec.msgpack.encode)]),
+)
+@settings(derandomize=True, max_examples=150, deadline=None)
+def test_a_bare_table_is_read_as_one_beside_other_keys_is(values, codec):
+    def read(inputs, **keys):
+        try:
+            return repr(read_request(codec[0], codec[1]({"inputs": inputs, **keys})))
+        except InferenceError as error:
+            return str(error)
+
+    for inputs in (values, [values], [[values]], [[[values]]]):
+        assert read(inputs) == read(inputs, reset=False)

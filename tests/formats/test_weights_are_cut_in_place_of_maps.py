@@ -31,8 +31,8 @@ def rewritten(tmp_path, step, body):
 
 @pytest.mark.parametrize(
     "layer",
-    [f"c = Conv(x, w, b)  {SILU}", "c = Conv(x, w)  s = Sigmoid(c)  a = Mul(s, c)", "a = Conv<strides = [2, 2]>(x, w, b)",
-     "c = Conv<pads = [1, 1, 1, 1]>(x, w)  a = LeakyRelu<alpha = 0.3>(c)"],
+    [f"c = Conv(x, w, b)  {SILU}", "c = Conv(x, w)  s = Sigmoid(c)  a = Mul(s, c)",
+     "a = Conv<strides = [2, 2]>(x, w, b)", "c = Conv<pads = [1, 1, 1, 1]>(x, w)  a = LeakyRelu<alpha = 0.3>(c)"],
 )  # fmt: skip
 def test_a_split_layer_becomes_a_layer_for_each_part(tmp_path, layer):
     changed, graph = rewritten(tmp_path, split_weights, f"{layer}  {HALVES}")

@@ -166,8 +166,7 @@ def spare(model: str, form: Form, payload: Payload, done: Done, options: Options
     return Submission(model, form, payload, done, options, urgency=Urgency.SPARE, caller=Caller.NODE, flow="spare")
 
 
-@dataclass(slots=True, eq=False)
-class Job:
+class Job(Struct, eq=False):
     model: str  # an id, not a name
     form: Form
     payload: Payload

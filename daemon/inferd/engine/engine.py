@@ -4,9 +4,9 @@ import gc
 import logging
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from time import perf_counter
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from inferd.core.bundles import Bundle
@@ -31,8 +31,7 @@ Answered = tuple[RunReport, bytes]
 _OK = Status.OK.value
 
 
-@dataclass(slots=True)
-class Prepared:
+class Prepared(Struct):
     """A request made ready ahead of its turn, for a single run."""
 
     job: Run

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from inferd.core.bundles import Bundle
@@ -31,8 +32,7 @@ from inferd.tasks.base import Result
 from inferd.tasks.tensors import Tensors
 
 
-@dataclass(slots=True)
-class RunPlan:
+class RunPlan(Struct):
     """What one request runs."""
 
     runs: Iterable[Sequence[Array | None]]  # a list, when there is at most one
@@ -41,6 +41,7 @@ class RunPlan:
     warnings: Sequence[str] = ()
     apart: bool = False  # each run starts clean, as the rows of a batch do outside a session
     floor: float = -math.inf  # see `Accelerator.floor`
+    is_usual: bool = False  # see `UsualInput`
 
 
 @dataclass(slots=True)
@@ -145,6 +146,8 @@ class ResidentModel:
         )
 
     def is_one_row(self, plan: RunPlan) -> bool:
+        if plan.is_usual:
+            return True
         shapes = [[getattr(values, "shape", None) for values in run] for run in plan.runs]
         return not plan.signature and shapes == [[tensor.shape for tensor in self._rows]]
 
@@ -168,16 +171,17 @@ class ResidentModel:
         return [self.task.finish(requests[0], outputs, None) for outputs in rows]
 
     def _by_row(self, inputs: Sequence[Array], count: int) -> list[list[Array]]:
-        outputs = self.execute(self.shared, RunPlan([inputs]))
-        if any(values.shape[:1] != (count,) for values in outputs):
-            raise model_error("the model's outputs have no row for each input.")
-        outputs = [values.copy() for values in outputs]
-        return [[values[row : row + 1] for values in outputs] for row in range(count)]
+        by_output = []
+        for values in self.execute(self.shared, RunPlan([inputs])):
+            if values.shape[:1] != (count,):
+                raise model_error("the model's outputs have no row for each input.")
+            by_output.append(values[:, None].copy())
+        return [*map(list, zip(*by_output, strict=True))]
 
     def plan(self, request: Request, lend: bool) -> RunPlan:
         """For a request outside any session. Without `lend` it touches no executor, and any thread may call it."""
         if self._usual and (values := self._usual.of(request)) is not None:
-            return RunPlan([[values]])
+            return RunPlan([[values]], is_usual=True)
         if request.reset or not request.invoke:
             raise bad_request(
                 "`invoke`, `reset`, `open` and `close` belong to a session. Add `session`, or leave them out."

@@ -11,7 +11,8 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from inferd.core.host import Host
 from inferd.core.jobs import Outcome
@@ -31,8 +32,7 @@ def fingerprint(message: Message) -> Fingerprint:
     return message.packet_id, message.topic, message.correlation, zlib.crc32(message.payload)
 
 
-@dataclass(slots=True, eq=False)
-class OpenRequest:
+class OpenRequest(Struct, eq=False):
     message: Message  # without its payload
     root: str  # of the node or the pool
     address: str  # MODEL[/ID]

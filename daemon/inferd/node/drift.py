@@ -29,19 +29,22 @@ class Drift:
         self._models: defaultdict[str, _BestFindings] = defaultdict(_BestFindings)
 
     def observe(self, model: str, outcome: Outcome, total_ms: float) -> None:
-        if outcome.error is not None or (info := self._model_info(model)) is None:
+        if outcome.error is not None:
             return
         seen, best = self._models[model], outcome.summary
         label, score = best.hidden or (best.label, best.score)
-        # A stream asks for fainter boxes too, to hold its tracks. The same scene must count the same whoever asks.
-        least = (info.threshold or 0.0) if info.task == "detect" else -math.inf
-        if score is None or not math.isfinite(score) or score < least:
+        if score is None or not math.isfinite(score) or score < self._least(model):
             seen.nothing += 1
             return
         seen.counts[bisect_left(BOUNDS, score)] += 1
         seen.sum += score
         if label is not None:
             seen.labels[label] += 1
+
+    def _least(self, model: str) -> float:
+        """A stream asks for fainter boxes too, to hold its tracks. The same scene must count the same whoever asks."""
+        info = self._model_info(model)
+        return (info.threshold or 0.0) if info and info.task == "detect" else -math.inf
 
     def add_to(self, models: dict[str, dict[str, Any]]) -> None:
         """Fill in the `models` of `N/metrics`, for those whose results have scores, and forget any that have gone."""

@@ -33,7 +33,7 @@ def split_weights(graph: Graph) -> bool:
 
 
 def convolve_before_enlarging(graph: Graph) -> bool:
-    """A detector's neck enlarges a map, joins another to it, and mixes their channels. A quarter of the cells will do."""
+    """A detector's neck enlarges a map, joins another, and mixes their channels. A quarter of the cells will do."""
     changed, makers = False, graph.makers()
     for conv in graph.named("Conv"):
         join = makers.get(conv.inputs[0])

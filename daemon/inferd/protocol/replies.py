@@ -20,6 +20,7 @@ _msgpack_fields = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
 CORNERS = ("top_left", "top_right", "bottom_right", "bottom_left")  # as keypoints
 UNKNOWN = "unknown"  # a head's label for what is unlike all its classes
 _FINDINGS = ("detections", "classes", "segments", "poses")
+_NOTHING = Summary()
 
 
 @lru_cache(maxsize=4)
@@ -88,8 +89,11 @@ def reply_for(outcome: Outcome, request_id: str | None, node: str | None, model:
 
 def findings(result: dict[str, Any]) -> list[dict[str, Any]]:
     """What a result found, best first, whatever its task."""
-    found: list[dict[str, Any]] = next((result[key] for key in _FINDINGS if key in result), [])
-    return found
+    for key in _FINDINGS:
+        if key in result:
+            found: list[dict[str, Any]] = result[key]
+            return found
+    return []
 
 
 def label_of(item: Mapping[str, Any]) -> str:
@@ -123,6 +127,8 @@ class ChosenClasses(list[dict[str, Any]]):
 
 
 def summarize(result: dict[str, Any]) -> Summary:
+    if len(result) == 1 and "outputs" in result:
+        return _NOTHING
     found = findings(result)
     best = found[0] if found else result
     score = best.get("score")

@@ -16,7 +16,7 @@ from inferd.core.jobs import Box, Form, Frame, Options
 from inferd.core.signals import Window
 from inferd.errors import InferenceError, Status, bad_request, excerpt, too_large
 from inferd.files.signals import is_wav
-from inferd.protocol.routing import MSGPACK_MAPS, NPY, Routing
+from inferd.protocol.routing import MSGPACK_MAPS, NPY, UNREADABLE, Routing
 from inferd.util.buffers import Payload
 from inferd.util.spelling import suggestion
 
@@ -112,6 +112,12 @@ class _Tensor(Struct, forbid_unknown_fields=True):
     shape: Annotated[tuple[Annotated[int, Meta(ge=0, le=2**31 - 1)], ...], Meta(max_length=MAX_AXES)] | None = None
 
 
+class _Table(Struct, forbid_unknown_fields=True, gc=False):
+    """The usual request to a small model, which is read in one pass."""
+
+    inputs: tuple[Annotated[list[list[int | float | bool]], Meta(min_length=1)]]
+
+
 _Inputs = Annotated[list[Raw], Meta(max_length=MAX_TENSORS)] | Annotated[dict[str, Raw], Meta(max_length=MAX_TENSORS)]
 # Classes stand for the unions wherever a decoder is looked up, because a union is slow to hash.
 _UNIONS: dict[type, Any] = {float: int | float | bool, dict: _Inputs}
@@ -121,6 +127,8 @@ _DATA_URL = re.compile(rb"\s*data:[^,]{0,200},")
 _MSGPACK_TEXT = frozenset([*range(0xA0, 0xC0), 0xD9, 0xDA, 0xDB])
 _MSGPACK_BYTES = frozenset([0xC4, 0xC5, 0xC6])
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
+_LARGEST_TABLE = 4096  # bytes
+_TABLE_READERS = {Form.JSON: msgspec.json.Decoder(_Table).decode, Form.MSGPACK: msgspec.msgpack.Decoder(_Table).decode}
 _read_window = msgspec.msgpack.Decoder(Window).decode
 _read_windows = msgspec.msgpack.Decoder(list[Window]).decode
 _read_frame = msgspec.msgpack.Decoder(Frame).decode
@@ -129,6 +137,11 @@ _read_frame = msgspec.msgpack.Decoder(Frame).decode
 def read_request(form: Form, payload: Any, options: Options | None = None) -> Request:
     """`options` are defaults beneath the request's own keys. The request may hold views of `payload`."""
     options = options or NO_OPTIONS
+    if (read_table := _TABLE_READERS.get(form)) and len(payload) <= _LARGEST_TABLE and payload[:1] != b"[":
+        try:
+            return Request(inputs=[Listed(read_table(payload).inputs[0], 2, False)], options=options)
+        except UNREADABLE:
+            pass
     if form is Form.RAW:
         return Request(raw=payload, options=options)
     if form is Form.HELD:
