@@ -14,10 +14,11 @@ from inferd.core.jobs import Form, Options
 from inferd.engine.cpu_meter import CpuMeter
 from inferd.engine.describing import describe_bundle
 from inferd.engine.model import ResidentModel, RunPlan
-from inferd.engine.results import to_binary, to_json, to_msgpack
+from inferd.engine.results import in_pieces, to_binary, to_json, to_msgpack
 from inferd.engine.sessions import SessionRunner
 from inferd.errors import DeviceError, InferenceError, Status
 from inferd.ipc.messages import ModelReport, Run, RunReport
+from inferd.ipc.shared_result import SharedResult
 from inferd.protocol.replies import summarize
 from inferd.protocol.requests import Request, SharedPicture, read_request, read_windows
 from inferd.runtimes import memory
@@ -29,6 +30,7 @@ from inferd.util.buffers import Payload
 log = logging.getLogger(__name__)
 Answered = tuple[RunReport, bytes]
 _OK = Status.OK.value
+_LARGEST_SENT = 1 << 18  # bytes of tensors that go through the socket
 
 
 class Prepared(Struct):
@@ -50,6 +52,7 @@ class Engine:
         self._sessions: dict[int, SessionRunner] = {}
         self._json, self._msgpack = (to_binary, to_binary) if binary else (to_json, to_msgpack)
         self.cpu = CpuMeter()
+        self.shared_result: SharedResult | None = None  # a worker's
 
     def describe(self, bundle: Bundle) -> ModelReport:
         try:
@@ -242,10 +245,19 @@ class Engine:
         return ModelReport(error=done.error, cpu_ms=done.cpu_ms, status=done.status)
 
     def _done(self, job: Run, result: Result, prepare_ms: float, infer_ms: float, grown_mb: float = 0.0) -> Answered:
-        body = self._msgpack(result) if job.form is Form.MSGPACK else self._json(result)
+        summary, batches, shared = summarize(result), self.models[job.model].batches, 0
+        if job.form is Form.MSGPACK:
+            if self.shared_result and _tensor_bytes(result) > _LARGEST_SENT:
+                shared = self.shared_result.put([*in_pieces(result)])
+            body = b"" if shared else self._msgpack(result)
+        else:
+            body = self._json(result)
         cpu_ms = self.cpu.charge(prepare_ms + infer_ms)
-        batches = self.models[job.model].batches
-        return RunReport(_OK, None, prepare_ms, infer_ms, cpu_ms, grown_mb, summarize(result), 0, batches), body
+        return RunReport(_OK, None, prepare_ms, infer_ms, cpu_ms, grown_mb, summary, 0, batches, shared), body
+
+
+def _tensor_bytes(result: Result) -> int:
+    return sum(len(data) for each in result.get("outputs", {}).values() if type(data := each["data"]) is memoryview)
 
 
 def _in_parts(results: Sequence[Result]) -> Result:

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from inferd.inputs import Array
+from inferd.util.buffers import Payload
 
 _CHUNK = 1 << 16  # values; they are Python objects only this many at a time
 
@@ -38,6 +39,19 @@ def _in_msgpack(values: Any) -> Any:
 
 def _as_bytes(values: Any) -> Any:
     return values.tobytes() if isinstance(values, np.ndarray) and values.dtype != object else _listed(values)
+
+
+def in_pieces(value: Any) -> Iterator[Payload]:
+    """As MessagePack, without copying the bytes that its maps hold."""
+    if type(value) is dict:
+        yield b"\xdf" + len(value).to_bytes(4) if len(value) > 15 else bytes([0x80 + len(value)])
+        for key, inner in value.items():
+            yield to_msgpack(key)
+            yield from in_pieces(inner)
+    elif type(value) is memoryview:
+        yield from (b"\xc6" + len(value).to_bytes(4), value)
+    else:
+        yield to_msgpack(value)
 
 
 to_json = msgspec.json.Encoder(enc_hook=_in_json).encode

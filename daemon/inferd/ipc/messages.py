@@ -102,6 +102,7 @@ class RunReport(IpcMessage, tag=14):
     summary: Summary = Summary()
     job: int = 0
     batches: bool = False  # waiting jobs of this model run as one
+    shared_bytes: int = 0  # the result's length, if it lies in the `SharedResult` instead
 
 
 Command = Open | Describe | Load | Unload | Run | EndSession

@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Generic
 
@@ -31,7 +31,7 @@ class ChildProcess(Generic[M]):
     `received` gets the messages of one read, whose bodies last only until it returns. `closed` is called the moment
     that nothing more can be sent. `ended` follows once, with the exit code, or None if the process will not die.
     On the second socket the child may borrow memory files. A `shared` child is forked from a template that has
-    imported `MODULE.shared`, which saves memory once there are two of a kind.
+    imported `MODULE.shared`, which saves memory once there are two of a kind. Any `inherited` descriptors follow.
     """
 
     def __init__(
@@ -43,6 +43,7 @@ class ChildProcess(Generic[M]):
         closed: Callable[[], None] = lambda: None,
         environment: Mapping[str, str] | None = None,
         shared: bool = False,
+        inherited: Sequence[int] = (),
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._received, self._ended, self._closed = received, ended, closed
@@ -58,7 +59,7 @@ class ChildProcess(Generic[M]):
                 for end in (near, far):
                     end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 21)
             (self._socket, self._lending), descriptors = zip(*pairs, strict=True)
-            self._process = spawn(module, descriptors, environment, shared)
+            self._process = spawn(module, [*descriptors, *inherited], environment, shared)
             ours.pop_all()
         self.alive = True
         self.left_unread = False  # it ended without having read the last message whole

@@ -1,6 +1,6 @@
 """`python -m inferd.ipc.template FD`: imports what a kind of child needs, and forks such children, which share it.
 
-The first message names the children's package. Each later one is a ticket with a child's sockets. A child is forked
+The first message names the children's package. Each later one is a ticket with a child's descriptors. A child is forked
 twice, so that the daemon adopts it and the template's death means nothing to it. It then answers with the ticket and
 its pid, and runs as `python -m PACKAGE FD...` would. The template never reads a request.
 """
@@ -55,7 +55,7 @@ def _serve(daemon: socket.socket) -> Callable[[], object]:
     gc.freeze()  # a collection would write to every page
     gc.enable()
     while True:
-        ticket, descriptors, _, _ = socket.recv_fds(daemon, 32, 2)
+        ticket, descriptors, _, _ = socket.recv_fds(daemon, 32, 3)
         if not ticket:
             sys.exit(0)
         if _fork_orphan():

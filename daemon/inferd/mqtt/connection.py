@@ -22,7 +22,7 @@ from inferd.mqtt.receipts import Receipts
 from inferd.mqtt.retained import RetainedState
 from inferd.protocol.topics import matches
 from inferd.util.backoff import Backoff
-from inferd.util.buffers import Payload
+from inferd.util.buffers import Payload, Pieces
 from inferd.util.futures import background, called_back, is_set_within, resolve
 
 __all__ = ["Connection", "Delivery", "Identity", "Message"]
@@ -223,7 +223,7 @@ class Connection:
     def publish(
         self,
         topic: str,
-        payload: Payload,
+        payload: Payload | Pieces,
         qos: int = 0,
         done: Callable[[Delivery], None] | None = None,
         *,

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from inferd.mqtt.link import Link
 from inferd.mqtt.packets import publish_header
 from inferd.mqtt.payload_limit import LARGE_BYTES, PayloadLimit, Unacknowledged
-from inferd.util.buffers import Payload
+from inferd.util.buffers import Payload, Pieces
 
 _HANG_UPS = 8  # in a row, on one message, before the broker is blamed and not the link
 _SMALL_BYTES = 512  # no broker's limit is this low, so a hang-up on such a message is a refusal
@@ -29,7 +29,7 @@ _REASONS = {_TOO_LARGE: Delivery.TOO_LARGE}
 @dataclass(slots=True)
 class Publication:
     topic: bytes
-    payload: Payload
+    payload: Payload | Pieces
     retain: bool
     properties: bytes
     done: Callable[[Delivery], None] | None

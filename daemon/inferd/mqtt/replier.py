@@ -20,6 +20,7 @@ from inferd.errors import Status, excerpt
 from inferd.mqtt.connection import Connection, Delivery, Message
 from inferd.protocol.replies import encode_brief, reply_for
 from inferd.util.backoff import Backoff
+from inferd.util.buffers import Pieces
 
 log = logging.getLogger(__name__)
 Fingerprint = tuple[int, str, bytes | None, int]
@@ -86,6 +87,7 @@ class Replier:
         live = request.finished is None  # the backlog waits for its replies to be taken
         if message.qos and live and outcome.body and connection.pending_bytes > self._most_pending_bytes:
             outcome = _instead(outcome, Status.OVERLOADED, "replies are piling up for the broker. Try again.")
+        payload: bytes | Pieces
         if address.endswith("/brief"):
             payload = encode_brief(outcome)
         else:
@@ -109,7 +111,9 @@ class Replier:
         if request.finished is not None:
             request.finished()
 
-    def _failed(self, request: OpenRequest, outcome: Outcome, topic: str, payload: bytes, delivery: Delivery) -> None:
+    def _failed(
+        self, request: OpenRequest, outcome: Outcome, topic: str, payload: bytes | Pieces, delivery: Delivery
+    ) -> None:
         message, known, hung_up = request.message, request.fingerprint, not self._connection.connected
         if delivery is Delivery.TOO_LARGE and outcome.status != Status.TOO_LARGE:
             error = f"the reply of {len(payload)} bytes is over the broker's packet limit. Ask for less, or raise it."
@@ -132,7 +136,7 @@ class Replier:
         if refused:
             if known is not None and len(self._refused) < _MOST_REMEMBERED:
                 self._refused.add(known)
-            self._probe_with(topic, payload, message.correlation, hung_up)
+            self._probe_with(topic, bytes(payload), message.correlation, hung_up)
         return self.close(request, acknowledge=not (refused and known))
 
     def _give_notice(self, sentence: str) -> None:

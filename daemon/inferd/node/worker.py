@@ -2,6 +2,8 @@
 
 import asyncio
 import math
+import os
+from contextlib import suppress
 from typing import Protocol
 
 from inferd.core.bundles import Bundle
@@ -12,6 +14,7 @@ from inferd.ipc import messages
 from inferd.ipc.active_wait import TINY_MS, ActiveWait
 from inferd.ipc.messages import MessageReader, ModelReport, RunReport
 from inferd.ipc.process import ChildProcess
+from inferd.ipc.shared_result import SharedResult, new_shared_result
 from inferd.manifest.document import Manifest
 from inferd.node import worker_rules
 from inferd.node.event_loop import EventLoop
@@ -19,6 +22,7 @@ from inferd.node.loaded_model import check_request
 from inferd.node.worker_state import CHECKING, DESCRIBING, LOADING, OPENING, WorkerExit, WorkerState
 from inferd.protocol.replies import judge
 
+_KEPT_S = 5.0  # the memory of a large result, for the next
 _LONE_JOBS = 4  # in a row, before polling begins. Requests that overlap also come alone now and then
 
 
@@ -49,6 +53,8 @@ class Worker:
         self._wait_actively = self._loop.wait_actively if isinstance(self._loop, EventLoop) else lambda wait: None
         self._for_answer, self._for_request = ActiveWait(), ActiveWait()
         self._lone_jobs = 0  # in a row
+        self._shared_result: SharedResult | None = None
+        self._giving_back: asyncio.TimerHandle | None = None
 
     def start(self, manifest: Manifest, shared: bool) -> None:
         self.state.start(self._loop.time())
@@ -56,7 +62,16 @@ class Worker:
         try:
             callbacks = self._received, self._exited, self.stop
             environment = worker_rules.environment(device)
-            self.process = ChildProcess("inferd.worker", messages.ANSWERS, *callbacks, environment, shared)
+            memory = new_shared_result()
+            try:
+                with suppress(OSError, ValueError):
+                    self._shared_result = SharedResult(memory)
+                inherited = [memory] if self._shared_result else []
+                self.process = ChildProcess(
+                    "inferd.worker", messages.ANSWERS, *callbacks, environment, shared, inherited
+                )
+            finally:
+                os.close(memory)
         except OSError as error:
             self.stop(f"could not start: {error.strerror}")
             self._loop.call_soon(self._exited, None)
@@ -135,10 +150,22 @@ class Worker:
 
     def _outcome(self, done: RunReport, body: memoryview, form: Form) -> Outcome:
         kept = body if len(body) > MessageReader.USUAL_BYTES else bytes(body)  # a larger one's buffer is not used again
+        if done.shared_bytes and self._shared_result:
+            kept = self._shared_result.take(done.shared_bytes)
+            self._give_back_later()
         outcome = Outcome(done.status, done.error, kept, form is Form.MSGPACK, self.state.device.id)
         outcome.prepare_ms, outcome.infer_ms, outcome.summary = done.prepare_ms, done.infer_ms, done.summary
         outcome.cpu_ms, outcome.memory_mb, outcome.batches = done.cpu_ms, done.memory_mb, done.batches
         return outcome
+
+    def _give_back_later(self) -> None:
+        if self._giving_back:
+            self._giving_back.cancel()
+        self._giving_back = self._loop.call_later(_KEPT_S, self._give_back)
+
+    def _give_back(self) -> None:
+        if self._shared_result and (self.state.jobs or self.state.busy or not self._shared_result.give_back()):
+            self._give_back_later()
 
     def _next_check(self) -> None:
         if self._report.error or not self._checks:
@@ -164,6 +191,6 @@ class Worker:
 
     def _exited(self, code: int | None) -> None:
         end = self.state.exited(code, self._loop.time(), self.process is not None and self.process.left_unread)
-        self.process = None
+        self.process = self._shared_result = None
         self._set_timer()
         self._listener.worker_exited(self, end)

@@ -101,7 +101,8 @@ class _Level:
         return self._branches(None if self._planar else cells)  # one session of ONNX Runtime takes any size
 
     def _size(self, scores: Array) -> tuple[int, ...]:
-        return scores.shape[2:] if self._planar else scores.shape[1:3]
+        size: tuple[int, ...] = scores.shape[2:] if self._planar else scores.shape[1:3]
+        return size
 
     def whole(self, scores: Array, *sources: Array) -> list[Array]:
         others = self._branch(self._size(scores))(*sources) if self._level.branch else sources

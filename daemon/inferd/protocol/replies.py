@@ -11,6 +11,7 @@ import msgspec
 from inferd._mqtt import json_reply
 from inferd.core.jobs import Outcome, Summary
 from inferd.manifest.models import Check
+from inferd.util.buffers import Pieces
 
 Answer = str | float | tuple[float, ...]
 
@@ -21,6 +22,8 @@ CORNERS = ("top_left", "top_right", "bottom_right", "bottom_left")  # as keypoin
 UNKNOWN = "unknown"  # a head's label for what is unlike all its classes
 _FINDINGS = ("detections", "classes", "segments", "poses")
 _NOTHING = Summary()
+_LARGEST_COPIED = 1 << 16
+_FIXMAP, _MAP_16 = 0x80, b"\xde"  # how MessagePack opens a map of under 16 keys, and one with its count in two bytes
 
 
 @lru_cache(maxsize=4)
@@ -66,8 +69,15 @@ def encode_reply(fields: dict[str, Any], outcome: Outcome) -> bytes:
     return b",".join((header[:-1], outcome.body[1:])) if len(outcome.body) > 2 else header
 
 
-def reply_for(outcome: Outcome, request_id: str | None, node: str | None, model: str, total_ms: float) -> bytes:
+def reply_for(
+    outcome: Outcome, request_id: str | None, node: str | None, model: str, total_ms: float
+) -> bytes | Pieces:
     """`encode_reply` of the plain `envelope`, which for JSON is done in C."""
+    if outcome.packed and len(outcome.body) > _LARGEST_COPIED and (count := outcome.body[0] - _FIXMAP) in range(16):
+        fields = envelope(outcome, request_id, node, model, total_ms)
+        return Pieces(
+            _MAP_16 + (len(fields) + count).to_bytes(2), _to_msgpack(fields)[1:], memoryview(outcome.body)[1:]
+        )
     if outcome.packed:
         return encode_reply(envelope(outcome, request_id, node, model, total_ms), outcome)
     return json_reply(

@@ -1,6 +1,19 @@
-"""Reassembly of messages from a byte stream."""
+"""Payloads, and the reassembly of messages from a byte stream."""
 
 Payload = bytes | memoryview
+
+
+class Pieces:
+    """A payload in several buffers, which are too large to join."""
+
+    def __init__(self, *buffers: Payload) -> None:
+        self.buffers, self._length = buffers, sum(map(len, buffers))
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __bytes__(self) -> bytes:
+        return b"".join(self.buffers)
 
 
 class Inbox:

@@ -13,16 +13,17 @@ from contextlib import suppress
 from pathlib import Path
 from threading import Lock
 
-_CLOSE_ON_EXEC = 1
+_CLOSE_ON_EXEC, _ALLOW_SEALING = 1, 2
 _SHARED_PATH = re.compile(rb"/proc/\d+/fd/\d+")
-_LENT = re.compile(r"/memfd:inferd.*|/dev/shm/[^/]+ \(deleted\)")  # a model's files, and a camera's frames
+_LENT = re.compile(r"/memfd:inferd(?!-result).*|/dev/shm/[^/]+ \(deleted\)")  # a model's files, and a camera's frames
 _lender: list[socket.socket] = []  # one in a confined worker, and none elsewhere
 _borrowing = Lock()
 
 
-def memory_file(name: str) -> int:
+def memory_file(name: str, sealable: bool = False) -> int:
     """Straight from libc, since conda's Python is built without `os.memfd_create`. `name` starts with "inferd"."""
-    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _CLOSE_ON_EXEC)
+    flags = _CLOSE_ON_EXEC | _ALLOW_SEALING * sealable
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), flags)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from weakref import WeakKeyDictionary
 
-from inferd.util.buffers import Payload
+from inferd.util.buffers import Payload, Pieces
 
 _MOST_BUFFERS = 512  # half of what one sendmsg takes
 
@@ -56,9 +56,11 @@ class Outgoing:
         self.backlog = 0  # bytes
         self.drained_at = 0.0  # when the peer last made room after it had none
 
-    def write(self, header: Payload, body: Payload = b"") -> None:
+    def write(self, header: Payload, body: Payload | Pieces = b"") -> None:
         self._buffers.append(header)
-        if body:
+        if isinstance(body, Pieces):
+            self._buffers += body.buffers
+        elif body:
             self._buffers.append(body)
         self.backlog += len(header) + len(body)
         if not (self._gathering or self._blocked):

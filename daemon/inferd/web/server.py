@@ -178,7 +178,7 @@ class HttpServer(Feature):
         if request_id is not None and request_id.rpartition("/")[2] == "brief":
             return kind, encode_brief(outcome)
         total_ms = (time.monotonic() - arrived) * 1000
-        return kind, reply_for(outcome, request_id, self._host.manifest.node.name, model, total_ms)
+        return kind, bytes(reply_for(outcome, request_id, self._host.manifest.node.name, model, total_ms))
 
 
 def _error_response(request: web.Request, refused: HttpError) -> web.Response:

@@ -1,4 +1,4 @@
-"""`python -m inferd.worker FD FD`. Nothing heavy is imported until `Open` has said where the runtime is."""
+"""`python -m inferd.worker FD FD FD`. Nothing heavy is imported until `Open` has said where the runtime is."""
 
 import gc
 import os
@@ -39,15 +39,19 @@ def main() -> NoReturn:
         unconfined = _confine(setup.confinement) if setup.confinement else []
         sys.path[:0] = import_paths(setup)
         from inferd.engine.engine import Engine
+        from inferd.ipc.shared_result import SharedResult
         from inferd.worker import serving
 
         accelerator = open_accelerator(setup)
         accelerator.owns_process = True
+        engine = Engine(accelerator)
+        with suppress(IndexError, OSError, ValueError):
+            engine.shared_result = SharedResult(int(sys.argv[3]))
         gc.freeze()
         gc.enable()
         with suppress(EOFError):
             daemon.send(Opened(serving.depth(accelerator), tuple(unconfined)))
-            serving.serve(daemon, Engine(accelerator))
+            serving.serve(daemon, engine)
         accelerator.close()
     except DeviceError as error:
         # Leave from inside the handler: a failed library's objects can crash when they are finalised.
