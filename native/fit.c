@@ -11,6 +11,8 @@
 #include "scratch.h"
 #include "vectors.h"
 
+enum { LEAST_PICKED_PITCH = 5 };
+
 /* The taps of one plane along one axis. */
 typedef struct {
     Span span;
@@ -22,6 +24,7 @@ typedef struct {
     int32_t *at;
     int16_t *weights;
     uint8_t *levels; /* the current row, resized */
+    int32_t *picked; /* where each pair of pixels lies in a row, if only those are blended; else NULL */
 } Sampler;
 
 /* Where resized rows go, counted in items of the tensor. */
@@ -66,9 +69,9 @@ static int plain_flip(const Target *target)
 {
     const uint8_t *table = target->table;
     int differs = 0;
-    for (int i = 0; i < 3 * 256; i++)
+    for (int i = 0; i < target->channels * 256; i++)
         differs |= table[i] ^ table[0] ^ (uint8_t)i;
-    return differs ? -1 : table[0];
+    return differs || (target->channels == 4 && table[0]) ? -1 : table[0];
 }
 
 static Writer writer_of(const Plan *plan, const Target *target)
@@ -82,7 +85,7 @@ static Writer writer_of(const Plan *plan, const Target *target)
         strides[axis] *= mirrored ? -1 : 1;
     }
     bool turned = is_transposed(plan->orientation);
-    bool packed = target->item_size == 1 && target->channels == 3 && !target->planar && strides[turned] == 3;
+    bool packed = target->item_size == 1 && target->channels >= 3 && !target->planar && strides[turned] == pixel;
     ptrdiff_t channel = target->planar ? (ptrdiff_t)target->width * target->height : 1;
     return (Writer){origin, strides[turned], strides[!turned], channel, packed ? plain_flip(target) : -1};
 }
@@ -97,7 +100,10 @@ static void write_row(const Target *target, const Writer *writer, int y, uint8_t
 {
     char *row = (char *)target->out + (writer->origin + y * writer->row) * target->item_size;
     if (writer->flip >= 0) {
-        interleave(levels[0], levels[1], levels[2], count, writer->flip, (uint8_t *)row);
+        if (target->channels == 4)
+            interleave_opaque(levels[0], levels[1], levels[2], count, (uint8_t *)row);
+        else
+            interleave(levels[0], levels[1], levels[2], count, writer->flip, (uint8_t *)row);
         return;
     }
     for (int c = 0; c < target->channels; c++) {
@@ -124,13 +130,38 @@ static void paint_bars(const Target *target, uint8_t *grey, uint8_t *opaque)
     }
 }
 
-static void blend_rows(const Plane *plane, const Sampler *sampler, int y, int samples_at_end, int16_t *blended)
+/* Few of a large RGB array's pixels count. If they are far enough apart, the first three samplers read only those. */
+static void pick_pairs(Sampler *samplers, int count, int32_t *picked)
+{
+    if (samplers->across.pitch < LEAST_PICKED_PITCH || samplers->at[count - 1] + PAIR > 3 * samplers->across.span.size)
+        return;
+    samplers->picked = memcpy(picked, samplers->at, count * sizeof *picked);
+    for (int x = 0; x < count; x++)
+        samplers[0].at[x] = samplers[1].at[x] = samplers[2].at[x] = x * PAIR;
+}
+
+static void blend_rows(const Plane *plane, const Sampler *sampler, int y, int count, int16_t *blended)
 {
     int weight, row = sampler->down.span.start + tap(&sampler->down, y, DOWN_ONE, &weight);
     Span span = sampler->across.span;
     const uint8_t *upper = plane->data + (row - plane->first_row) * plane->stride + (size_t)span.start * plane->step;
-    blend_down(upper, weight ? upper + plane->stride : upper, weight, (span.size - 1) * plane->step + samples_at_end,
-               blended);
+    const uint8_t *lower = weight ? upper + plane->stride : upper;
+    if (sampler->picked)
+        blend_picked(upper, lower, weight, sampler->picked, count, blended);
+    else
+        blend_down(upper, lower, weight, span.size * plane->step, blended);
+}
+
+/* For a plane that has the wanted size already. */
+static bool copy_row(const Plane *plane, const Sampler *sampler, int y, int count)
+{
+    Axis across = sampler->across, down = sampler->down;
+    if (plane->step != 1 || across.pitch != 1 || down.pitch != 1 || across.origin || down.origin ||
+        count > across.span.size || y >= down.span.size)
+        return false;
+    const uint8_t *row = plane->data + (down.span.start + y - plane->first_row) * plane->stride;
+    memcpy(sampler->levels, row + across.span.start, count);
+    return true;
 }
 
 /* Leaves red, green and blue in the first three rows, or grey in the first. */
@@ -160,12 +191,13 @@ bool fit(const Picture *picture, const Plan *plan, const Target *target)
         samplers[p].down = axis_of(&picture->planes[p], plan, 1);
         widest = GREATER(widest, (size_t)samplers[p].across.span.size);
     }
-    size_t blended_bytes = (widest + 1) * step * sizeof(int16_t); /* the last tap reads one further, at weight 0 */
-    char *block = scratch(SCRATCH_ROWS, (size_t)planes * count * 8 + blended_bytes + (planes + 1) * longest);
+    size_t blended_bytes = ((widest + 1) * step + ROW_MARGIN) * sizeof(int16_t); /* the last tap reads one further */
+    char *block = scratch(SCRATCH_ROWS, (size_t)(planes * 8 + 4) * count + blended_bytes + (planes + 1) * longest);
     if (!block)
         return false;
     for (int p = 0; p < planes; p++) {
         Sampler *sampler = &samplers[p];
+        sampler->picked = NULL;
         sampler->at = carve(&block, count * sizeof(int32_t));
         sampler->weights = carve(&block, count * 2 * sizeof(int16_t));
         for (int x = 0, weight; x < count; x++) {
@@ -174,6 +206,9 @@ bool fit(const Picture *picture, const Plan *plan, const Target *target)
             sampler->weights[2 * x + 1] = weight;
         }
     }
+    int32_t *picked = carve(&block, count * sizeof(int32_t));
+    if (step == 3 && planes == 3)
+        pick_pairs(samplers, count, picked);
     int16_t *blended = carve(&block, blended_bytes);
     for (int p = 0; p < planes; p++)
         samplers[p].levels = carve(&block, longest);
@@ -190,9 +225,11 @@ bool fit(const Picture *picture, const Plan *plan, const Target *target)
     Matrix matrix = matrix_of(picture);
     for (int y = 0; y < plan->resized[1]; y++) {
         for (int p = 0; p < planes; p++) {
+            if (copy_row(&picture->planes[p], &samplers[p], y, count))
+                continue;
             int lane = p % step; /* packed channels are blended down together */
             if (lane == 0)
-                blend_rows(&picture->planes[p], &samplers[p], y, step, blended);
+                blend_rows(&picture->planes[p], &samplers[p], y, count, blended);
             blend_across(blended + lane, step, samplers[p].at, samplers[p].weights, count, samplers[p].levels);
         }
         convert(picture, matrix, planes, target->channels, samplers, count);

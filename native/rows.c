@@ -1,5 +1,6 @@
 #include "rows.h"
 
+#include <endian.h>
 #include <string.h>
 
 #include "vectors.h"
@@ -21,6 +22,16 @@ INLINE void blend_down_body(const uint8_t *upper, const uint8_t *lower, int weig
 VECTORISED(void, blend_down, (const uint8_t *upper, const uint8_t *lower, int weight, int count, int16_t *out),
            (upper, lower, weight, count, out))
 
+INLINE void blend_picked_body(const uint8_t *upper, const uint8_t *lower, int weight, const int32_t *places, int count,
+                              int16_t *restrict out)
+{
+    for (int i = 0; i < count; i++)
+        blend_down_body(upper + places[i], lower + places[i], weight, PAIR, out + i * PAIR);
+}
+VECTORISED(void, blend_picked,
+           (const uint8_t *upper, const uint8_t *lower, int weight, const int32_t *places, int count, int16_t *out),
+           (upper, lower, weight, places, count, out))
+
 /* No compiler sees that a pixel's two neighbours are one load. Each of these returns how many it did. */
 #if defined(__x86_64__)
 INLINE AVX2 void store_blended(__m256i pairs, const int16_t *weights, uint8_t *out)
@@ -31,10 +42,24 @@ INLINE AVX2 void store_blended(__m256i pairs, const int16_t *weights, uint8_t *o
     _mm_storel_epi64((__m128i *)out, _mm_packus_epi16(words, words));
 }
 
+/* Unless a row shrinks to under half, four pairs lie within one load, from which a shuffle picks them. */
+INLINE AVX2 __m256i near_pairs(const int16_t *row, const int32_t *at)
+{
+    __m256i places = _mm256_loadu_si256((const __m256i *)at);
+    places = _mm256_sub_epi32(places, _mm256_shuffle_epi32(places, 0));
+    __m256i bytes = _mm256_mullo_epi32(places, _mm256_set1_epi32(0x02020202));
+    __m256i samples = _mm256_loadu2_m128i((const __m128i *)(row + at[4]), (const __m128i *)(row + at[0]));
+    return _mm256_shuffle_epi8(samples, _mm256_add_epi32(bytes, _mm256_set1_epi32(0x03020100)));
+}
+
 static AVX2 int blend_pairs(const int16_t *row, const int32_t *at, const int16_t *weights, int count, uint8_t *out)
 {
     int i = 0;
     for (; i + 8 <= count; i += 8) {
+        if (at[i + 3] - at[i] <= ROW_MARGIN && at[i + 7] - at[i + 4] <= ROW_MARGIN) {
+            store_blended(near_pairs(row, at + i), weights + 2 * i, out + i);
+            continue;
+        }
         int32_t pair[8]; /* plain loads: the gather instruction is slower on many CPUs */
         for (int lane = 0; lane < 8; lane++)
             memcpy(&pair[lane], row + at[i + lane], 4);
@@ -148,3 +173,15 @@ INLINE void interleave_body(const uint8_t *red, const uint8_t *green, const uint
 VECTORISED(void, interleave,
            (const uint8_t *red, const uint8_t *green, const uint8_t *blue, int count, uint8_t flip, uint8_t *out),
            (red, green, blue, count, flip, out))
+
+INLINE void interleave_opaque_body(const uint8_t *red, const uint8_t *green, const uint8_t *blue, int count,
+                                   uint8_t *restrict out)
+{
+    for (int i = 0; i < count; i++) {
+        uint32_t pixel = htole32(red[i] | green[i] << 8 | blue[i] << 16 | 0xffu << 24);
+        memcpy(out + 4 * i, &pixel, 4);
+    }
+}
+VECTORISED(void, interleave_opaque,
+           (const uint8_t *red, const uint8_t *green, const uint8_t *blue, int count, uint8_t *out),
+           (red, green, blue, count, out))

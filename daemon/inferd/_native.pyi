@@ -96,6 +96,9 @@ def fit_frame(
 def encode_jpeg(pixels: _Buffer, width: int, height: int, quality: int, /) -> bytes:
     """Packed RGB bytes as a baseline 4:2:0 JPEG."""
 
+def to_planes(pixels: _Buffer, width: int, height: int, planes: _Buffer, /) -> None:
+    """Packed RGBX bytes of even sides to Y, Cb and Cr at 4:2:0, one after another, in BT.601's limited range."""
+
 def top_k(
     scores: _Buffer, quant: _Quant, k: int, threshold: float, allowed: bytes | None = None, /
 ) -> list[tuple[int, float]]:

@@ -39,7 +39,7 @@ _LONGEST_NAME = 40
 def annotate(
     image: Image.Image, result: Item, zones: Mapping[str, Sequence[Sequence[float]]] | None = None
 ) -> Image.Image:
-    """An RGB copy of the upright `image`, with all that can be drawn of a reply or a task's result.
+    """The upright `image`, or an RGB copy of one that is not, with all that can be drawn of a reply or a task's result.
 
     `zones` maps names to polygons, in fractions of the picture. A stream may add `lines` and `trails` to its result.
     """
@@ -163,7 +163,7 @@ class _Sheet:
     def __init__(self, image: Image.Image) -> None:
         if image.mode.startswith("I"):  # 16 bits, which a plain conversion would clip to white
             image = image.convert("I").point(lambda level: level / 257)
-        self.image = image.convert("RGB")
+        self.image = image if image.mode == "RGB" else image.convert("RGB")
         self._draw = ImageDraw.Draw(self.image, "RGBA")
         side = (image.width + image.height) / 2
         self._line = max(2, round(side / 220))

@@ -2,6 +2,7 @@
 #include "binding.h"
 #include "jpeg.h"
 #include "jpeg_writer.h"
+#include "video_writer.h"
 
 enum { MAX_TENSOR_SIDE = 16384, MAX_PICTURE_SIDE = 1 << 28, MAX_JPEG_SIDE = 65500 };
 
@@ -280,6 +281,25 @@ static PyObject *py_encode_jpeg(PyObject *Py_UNUSED(module), PyObject *args)
     return finish(&loans, result);
 }
 
+static PyObject *py_to_planes(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Loans loans = {0};
+    PyObject *given[2];
+    Tensor pixels, planes;
+    int width, height;
+    if (!PyArg_ParseTuple(args, "OiiO:to_planes", &given[0], &width, &height, &given[1]) ||
+        !borrow(&loans, given[0], "pixels", UINT8, &pixels) ||
+        !borrow(&loans, given[1], "planes", UINT8 | WRITABLE, &planes) || !check_size(width, height) ||
+        !require(width % 2 == 0 && height % 2 == 0, "a video's sides must be even, not %d x %d", width, height) ||
+        !require(pixels.count == (size_t)width * height * 4, "pixels must hold %d x %d x 4 bytes", height, width) ||
+        !require(planes.count == pixels.count / 8 * 3, "planes must hold %zu bytes", pixels.count / 8 * 3))
+        return finish(&loans, NULL);
+    PyThreadState *thread = PyEval_SaveThread();
+    to_planes(pixels.data, width, height, (uint8_t *)planes.data);
+    PyEval_RestoreThread(thread);
+    return finish(&loans, Py_NewRef(Py_None));
+}
+
 static PyObject *py_use_reduced_decoder(PyObject *Py_UNUSED(module), PyObject *enabled)
 {
     reduced_enabled = enabled == Py_True;
@@ -296,6 +316,7 @@ int add_pictures(PyObject *module)
         {"fit_pixels", py_fit_pixels, METH_VARARGS, NULL},
         {"fit_frame", py_fit_frame, METH_VARARGS, NULL},
         {"encode_jpeg", py_encode_jpeg, METH_VARARGS, NULL},
+        {"to_planes", py_to_planes, METH_VARARGS, NULL},
         {"use_reduced_decoder", py_use_reduced_decoder, METH_O, NULL},
         {0},
     };

@@ -57,6 +57,7 @@ def sound_calls(rng):
         (_native.fit_jpeg, (np.frombuffer(pick(rng, *JPEGS), np.uint8).copy(), *fit(), 10**6)),
         (_native.jpeg_size, (jpeg, target, 10**6)),
         (_native.encode_jpeg, (octets(h, w, 3), w, h, pick(rng, 1, 80, 100))),
+        (_native.to_planes, (octets(2 * h, 2 * w, 4), 2 * w, 2 * h, octets(3 * h, 2 * w))),
         (_native.decode_jpeg, (jpeg, target, crops, 10**6)),
         (_native.fit_decoded, (_native.decode_jpeg(jpeg, target, crops, 10**6), *fit())),
         (_native.fit_pixels, (octets(h, w, depth), w, h, depth, int(rng.integers(1, 9)), *fit())),

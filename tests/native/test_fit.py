@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
+from inferd import _native
 from inferd.core.jobs import Frame
 from inferd.errors import InferenceError
 from inferd.inputs.pictures import PictureInput
@@ -33,6 +34,16 @@ def test_stretching_is_plain_bilinear_in_every_orientation(w, h, width, height, 
     out, geometry = fitted(file, width, height, channels)
     assert (geometry.width, geometry.height, geometry.orientation) == (*upright.size, orientation)
     assert difference(out, expected).max() <= 1.51
+
+
+@quick
+@given(st.integers(1, 150), st.floats(1, 14), st.integers(0, 5), st.sampled_from(["L", "RGB"]), st.sampled_from([3, 4]))
+def test_a_row_is_bilinear_from_its_own_size_to_many_times_that(width, times, spare, mode, channels):
+    for w in (width, round(width * times) + spare):
+        file = encode(noise(5, w, 3), "PNG", mode)
+        out, _ = fitted(file, width, 5, channels)
+        assert difference(out[..., :3], bilinear(Image.open(io.BytesIO(file)).convert("RGB"), width, 5)).max() <= 1.01
+        assert (out[..., 3:] == 255).all()
 
 
 @quick
@@ -141,3 +152,14 @@ def test_a_replaced_ring_is_read_afresh_and_never_stays_mapped(tmp_path):
         with pytest.raises(InferenceError) as caught:
             door.from_frame(frame, out)
         assert caught.value.status == "unavailable"
+
+
+@pytest.mark.parametrize(("width", "height"), [(2, 2), (38, 6), (130, 4)])
+def test_planes_for_an_encoder_are_those_of_bt_601(width, height):
+    pixels = np.random.default_rng(0).choice([0, 255, *range(256)], (height, width, 4)).astype(np.uint8)
+    red, green, blue, _ = np.moveaxis(pixels / 255, 2, 0)
+    luma = 0.299 * red + 0.587 * green + 0.114 * blue
+    chroma = [(blue - luma) / 1.772, (red - luma) / 1.402]
+    halved = [128 + 224 * each.reshape(height // 2, 2, -1, 2).mean((1, 3)) for each in chroma]
+    _native.to_planes(pixels, width, height, planes := np.empty(width * height * 3 // 2, np.uint8))
+    assert np.abs(planes - np.concatenate([16 + 219 * luma, *halved], None)).max() < 0.52

@@ -12,7 +12,7 @@ CAT = {"class": 1, "label": "cat", "score": 0.9, "box": [0.25, 0.5, 0.5, 0.9]}
 
 
 def inked(result, zones=None):
-    return np.array(annotate(BLANK, result, zones)).any(axis=2)
+    return np.array(annotate(BLANK.copy(), result, zones)).any(axis=2)
 
 
 def test_a_box_is_outlined_and_captioned_on_a_copy():
@@ -48,7 +48,7 @@ def test_a_detections_keypoints_are_joined_too():
 
 
 def test_a_person_and_a_car_differ_in_colour():
-    car, person = (annotate(BLANK, {"detections": [CAT | {"class": n}]}).getpixel((100, 140)) for n in (7, 15))
+    car, person = (annotate(BLANK.copy(), {"detections": [CAT | {"class": n}]}).getpixel((100, 140)) for n in (7, 15))
     assert np.abs(np.subtract(car, person)).sum() > 150
 
 

@@ -27,13 +27,14 @@ def annotated(
     crop: Box | None = None,
 ) -> Image.Image:
     """The picture is decoded as it was for the model, which has already held it to the limits, so the two agree."""
-    upright = np.empty((size[1], size[0], 3), np.uint8)
-    fit = PictureInput(*size, 3, np.uint8, max_megapixels=1e6)
+    upright = np.empty((size[1], size[0], 4), np.uint8)  # as Pillow holds it
+    fit = PictureInput(*size, 4, np.uint8, max_megapixels=1e6)
     if isinstance(picture, Frame):
         fit.from_frame(picture, upright, crop)
     else:
         fit.from_file(picture, upright, crop)
-    image = Image.fromarray(upright)
+    image = Image.new("RGB", size, None)
+    image.frombytes(upright.data, "raw", "RGBX")
     return annotate(image, result, zones) if zones or result.keys() - {"image"} else image
 
 

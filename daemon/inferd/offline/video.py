@@ -8,7 +8,9 @@ from pathlib import Path
 
 import av
 import msgspec
+import numpy as np
 
+from inferd import _native
 from inferd.capture import recording
 from inferd.capture.errors import SourceError
 from inferd.capture.frame_buffer import FrameBuffer
@@ -79,9 +81,13 @@ class Film:
             stream = self._file.add_stream("libx264", options={"preset": "veryfast"})
             scale = min(1, _LONGEST_SIDE / max(frame.width, frame.height))
             stream.width, stream.height = (max(round(side * scale) // 2 * 2, 2) for side in (frame.width, frame.height))
+            stream.thread_type = "FRAME"  # so that it encodes one while the model sees the next
             stream.time_base = stream.codec_context.time_base = _TICK
         stream = self._file.streams.video[0]
-        drawn = av.VideoFrame.from_image(annotated(frame, reply, (stream.width, stream.height), zones))  # type: ignore[no-untyped-call]
+        image = annotated(frame, reply, (stream.width, stream.height), zones)
+        planes = np.empty((stream.height // 2 * 3, stream.width), np.uint8)
+        _native.to_planes(image.tobytes("raw", "RGBX"), stream.width, stream.height, planes)
+        drawn = av.VideoFrame.from_numpy_buffer(planes, "yuv420p")
         self._ticks = max(round(at_s / _TICK), self._ticks + 1)
         drawn.pts, drawn.time_base = self._ticks, _TICK
         self._file.mux(stream.encode(drawn))
