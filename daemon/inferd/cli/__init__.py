@@ -1,5 +1,7 @@
 """The `inferd` command. Each subcommand is a module with a click command named `command`, imported only when used."""
 
+import atexit
+import gc
 import importlib
 import os
 from typing import Any
@@ -69,4 +71,5 @@ def inferd() -> None:
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or numpy's threads spin for a while after its import
+    atexit.register(gc.freeze)  # or Python walks every module for garbage, several times, as it ends
     inferd(prog_name="inferd")

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from inferd.core.bundles import Bundle
+from inferd.core.bundles import Bundle, BundledFile
 from inferd.core.model_info import ModelInfo
 from inferd.engine.sizing import check_size, fixed_batch, one_row, with_size
 from inferd.errors import InferenceError, model_error
@@ -23,6 +23,7 @@ from inferd.tasks.base import ModelContext
 
 _NOTES_FOR_CLIENTS = ("task", "stride", "batch", "imgsz", "kpt_shape", "end2end", "args", "channels")
 HEF_KEY = FORMATS["hef"].file_key
+_latest: dict[str, Description] = {}  # by its file's hash
 
 
 class Described:
@@ -115,7 +116,7 @@ def read_files(bundle: Bundle, limits: Limits) -> dict[str, Description]:
     files: dict[str, Description] = {}
     for key in dict.fromkeys(each.file_key for each in FORMATS.values()):
         if source := bundle.files.get(key):
-            file = files[key] = describe(Path(source.path).read_bytes(), source.name)
+            file = files[key] = _described(source)
             if key == HEF_KEY and file.format != "hef":
                 raise model_error(f"{source.name} is no HEF. Give it as `file`, and its compiled form as `{key}`.")
             if FORMATS[file.format].file_key != key:
@@ -133,6 +134,15 @@ def read_files(bundle: Bundle, limits: Limits) -> dict[str, Description]:
         else:
             check_size(files[first], limits)
     return files
+
+
+def _described(source: BundledFile) -> Description:
+    """The latest is kept, since a file is described before it is loaded, and then loaded for each core."""
+    if (file := _latest.get(source.sha256)) is None:
+        file = describe(Path(source.path).read_bytes(), source.name)
+        _latest.clear()
+        _latest[source.sha256] = file
+    return file
 
 
 def _with_notes(file: Description, bundle: Bundle) -> Description:

@@ -87,14 +87,15 @@ class Evaluation:
     """
 
     def __init__(self, manifest: Manifest, name: str, dataset: Path, column: str | None = None) -> None:
-        self._name, self.takes = name, described(manifest, name).takes
+        first = described(manifest, name)
+        self._name, self.takes = name, first.takes
         if has_boxes(dataset):
             manifest = with_keys(manifest, name, {"then": {}})
         while later := {*by_label(manifest.models[name].then).values()}:
             if len(later) > 1:
                 raise SetupError(f"{name} goes on to several models, so it has no one answer. Score each by itself.")
             name = later.pop()
-        spec, self._info = manifest.models[name], described(manifest, name)
+        spec, self._info = manifest.models[name], first if name == self._name else described(manifest, name)
         if spec.head and self._info.task == "embedding_table":
             self._info = described(manifest, spec.head)
         self.task, answering = self._info.task, spec.head or name
