@@ -16,6 +16,7 @@ from inferd.engine.local import LocalChain, LocalModel
 from inferd.engine.results import to_binary
 from inferd.errors import InferenceError, bad_request, model_error
 from inferd.files.bundles import close_bundle, open_bundle
+from inferd.inputs.frames import fills, pixels_of
 from inferd.inputs.tensors import DTYPES
 from inferd.manifest.loader import default_state_dir
 from inferd.manifest.models import EVERY_BOX, MODEL_KEYS, ModelSpec
@@ -78,11 +79,9 @@ class Model:
     def _request(self, data: Any, keys: dict[str, Any]) -> Request:
         """An array or an image goes in as it is. Anything else is read as a node would read it."""
         picture, inputs = None, None
-        if getattr(data, "ndim", 3) == 3 and is_frame(data):
-            from inferd.inputs.frames import fills, pixels_of
-
-            if is_image(data) or not (keys.get("signature") or fills(data, self._model.info.inputs)):
-                picture = pixels_of(data)
+        framed = getattr(data, "ndim", 3) == 3 and is_frame(data)
+        if framed and (is_image(data) or not (keys.get("signature") or fills(data, self._model.info.inputs))):
+            picture = pixels_of(data)
         if picture is None and type(data) is np.ndarray and data.dtype in _HELD_DTYPES:
             inputs = [Held(data)]
         if picture is None and inputs is None:

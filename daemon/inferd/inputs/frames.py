@@ -1,11 +1,10 @@
 """A program's frame as a request's input. An array that fits the model's input is that tensor; any other, a picture."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
-from PIL import Image, ImageOps
 
 from inferd import _native
 from inferd.core.model_info import TensorInfo
@@ -14,6 +13,9 @@ from inferd.inputs import Array
 from inferd.inputs.tensors import fitted_shape
 from inferd.protocol.bitmap import bitmap
 from inferd.protocol.requests import Pixels
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 _JPEG_QUALITY, _JPEG_LONGEST_SIDE = 95, 65500
 
@@ -45,8 +47,10 @@ def picture_file(frame: Any, most_exact_bytes: float) -> bytes:
     return _native.encode_jpeg(data, width, height, _JPEG_QUALITY)
 
 
-def _upright_rgb(image: Image.Image) -> Image.Image:
+def _upright_rgb(image: "Image.Image") -> "Image.Image":
     """As a node would see the file that the image came from."""
+    from PIL import Image, ImageOps  # a program with arrays never pays for Pillow
+
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip rather than scale
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

@@ -4,12 +4,12 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import DTypeLike
 
 from inferd import _native
@@ -35,14 +35,13 @@ _TURNED = (5, 6, 7, 8)  # EXIF orientations that swap width and height
 _frame_decoder = msgspec.msgpack.Decoder(Frame)
 
 
-class _Picture(NamedTuple):
+class _Picture(msgspec.Struct):
     width: int  # upright
     height: int
     fit: Callable[..., Any]  # takes a target, the tensor to fill and a crop, and gives the fields of a `Geometry`
 
 
-@dataclass(frozen=True, slots=True)
-class Geometry:
+class Geometry(msgspec.Struct, frozen=True, gc=False):
     """The whole upright picture's size, and the way back from fractions of the tensor to fractions of that picture."""
 
     width: int
@@ -188,7 +187,7 @@ class PictureInput:
         _check_crop(crop)
         if not callable(out):
             return Geometry(*picture.fit(self._target, out, crop))
-        left, top, right, bottom = (min(max(side, 0), 1) for side in crop or (0, 0, 1, 1))
+        left, top, right, bottom = [min(max(side, 0), 1) for side in crop] if crop else _WHOLE
         canvas = out(max((right - left) * picture.width, 1) / max((bottom - top) * picture.height, 1))
         whole_width, whole_height, channels, planar, *rest = self._target
         height, width = canvas.shape[2:] if planar else canvas.shape[1:3]

@@ -1,7 +1,7 @@
 """Runs a model that inferd has written itself: a rewrite, or a piece of one. Its shapes are known and never change."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from typing import Any, Protocol
@@ -31,11 +31,11 @@ class LiteRtStage:
             interpreter.resize_tensor_input(each["index"], (1, *(cells or ()), each["shape"][3]))
         interpreter.allocate_tensors()
         self._inputs = [each["index"] for each in interpreter.get_input_details()]
+        self._first: Callable[[], Array] = interpreter.tensor(self._inputs[0])
         self._outputs = [interpreter.tensor(each["index"]) for each in interpreter.get_output_details()]
 
     def lend(self) -> Array:
-        view: Array = self._interpreter.tensor(self._inputs[0])()
-        return view
+        return self._first()
 
     def __call__(self, *inputs: Array | None) -> list[Array]:
         for index, values in zip(self._inputs, inputs, strict=True):

@@ -1,11 +1,11 @@
 """What the tasks that look at pictures share: reading the input's layout, and choosing how pictures go into it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from inferd.core.jobs import Box
 from inferd.errors import InferenceError, model_error
