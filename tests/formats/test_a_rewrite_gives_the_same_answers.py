@@ -1,5 +1,6 @@
 """Each pass beside the model that it was given, on the real runtime, and the verdict on what they make."""
 
+import itertools
 import math
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from inferd.optimize import rewrite as rewriting
 from inferd.optimize import trial
 from inferd.optimize.artifact import unpack
+from inferd.optimize.narrow import pair_outputs
 from inferd.optimize.post_process import cut_post_process
 from inferd.optimize.rewrite import rewrite
 from inferd.optimize.signed import to_int8
@@ -73,6 +75,22 @@ def test_pairing_pixels_changes_nothing(side, padding, size, margins):
     assert steps_apart(signed(legacy), pair_pixels) == (0 if applies else None)
 
 
+@pytest.mark.usefixtures("always_faster")
+@pytest.mark.parametrize("padding", [models.SAME, models.VALID])
+@pytest.mark.parametrize("channels", [None, 5, 8, 9])
+def test_pairing_outputs_changes_nothing(channels, padding):
+    for side, size, stride in itertools.product((11, 12, 13, 14), (1, 2, 3, 5), (1, 2)):
+        legacy = models.Legacy(side)
+        legacy.output(output := legacy.conv(legacy.picture, channels, size, stride, padding=padding))
+        applies = channels != 9 and size > 1 and legacy.shape(output)[2] % 2 == 0
+        assert steps_apart(signed(legacy), pair_outputs) == (0 if applies else None)
+
+
+def test_outputs_are_not_paired_where_that_is_no_faster(monkeypatch):
+    monkeypatch.setattr(trial, "speedup", lambda *_: 1.0)
+    assert not pair_outputs(signed(models.classifier()))
+
+
 def test_a_table_converts_types_exactly_and_a_mean_pools_within_rounding():
     assert steps_apart(signed(models.classifier()), convert_by_table) == 0
     assert steps_apart(signed(models.classifier()), pool_by_mean) <= 2
@@ -104,7 +122,7 @@ def test_only_slices_that_make_up_their_map_are_joined(runs, apart):
 def test_a_legacy_model_is_rewritten_behind_the_same_tensors():
     model = models.classifier(spread=155).bytes()
     artifact = rewrite(model)
-    assert unpack(artifact).passes == ["to_int8", "pair_pixels", "pool_by_mean", "convert_by_table"]
+    assert unpack(artifact).passes == ["to_int8", "pair_pixels", "pair_outputs", "pool_by_mean", "convert_by_table"]
     original, rewritten = read(model), read(artifact)
     theirs, ours = ([each.tensors[index] for index in each.inputs + each.outputs] for each in (original, rewritten))
     assert theirs == ours

@@ -108,11 +108,17 @@ class ResidentModel:
             raise model_error(
                 f"model {self.bundle.name} needs `{self._accelerator.file_key}` to run on {device}. Add it."
             )
-        task, pictures = self.task, None
+        task, rewrite, shapes = self.task, None, tuple(tensor.shape for tensor in self._file.inputs)
         if task.takes == "picture" and task.rewritable and not task.sizes_itself:
-            shapes = tuple(tensor.shape for tensor in self._file.inputs)
-            pictures = RewriteOptions(shapes, task.span, task.letterboxed and self._lends, task.prunes)
-        return self._accelerator.load(self.bundle, self._own_file, pictures)
+            rewrite = RewriteOptions(shapes, task.span, task.letterboxed and self._lends, task.prunes)
+        elif self._has_own_spectrum():
+            rewrite = RewriteOptions(shapes, (-1, 1))
+        return self._accelerator.load(self.bundle, self._own_file, rewrite)
+
+    def _has_own_spectrum(self) -> bool:
+        file, on_cpu = self._file, self._accelerator.on_host
+        as_it_is = self._audio is None or not self._audio.task.rewritable or self.info.task == "tensors" or file.grows
+        return on_cpu and file.format == "tflite" and "DFT" in file.operator_names and not as_it_is
 
     def _test_run(self) -> None:
         inputs = [_filled(port.tensor, 1) for port in self.ports.main.inputs.ports]

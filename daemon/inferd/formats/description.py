@@ -87,6 +87,7 @@ class Description(Struct, frozen=True, kw_only=True):
     signatures: dict[str, SignatureDef] = {}
     operators: frozenset[int] = frozenset()  # TFLite's builtin codes
     operator_names: frozenset[str] = frozenset()  # as ONNX spells them; of a TFLite file, only those that tell a family
+    grows: bool = False  # of a TFLite file: the size of some tensor can follow from the inputs' values
     producer: str = ""
     quantized: bool = False  # some of its arithmetic is in whole numbers
     patches: bool = False  # it cuts its picture into patches, as a vision transformer does

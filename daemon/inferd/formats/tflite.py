@@ -45,6 +45,10 @@ _DEQUANTIZE, _QUANTIZE = 6, 114
 _CONV_2D, _CONCATENATION, _LOGISTIC = 3, 2, 14
 _SUMS = {0, 18, 41, 42}  # add, multiply, subtract, divide
 _MOVERS = {22, 39, 43}  # reshape, transpose, squeeze
+# Operators whose later inputs give their output's size: pad, pad v2, mirror pad, both resizes, tile and broadcast.
+_SIZED_BY_SETTINGS = {34, 60, 100, 23, 97, 69, 130}
+# Any input may: sparse to dense, one-hot, fill, range, where, while, scatter, segment sum, and the two random ones.
+_SIZED_BY_VALUES = {68, 85, 94, 96, 109, 119, 122, 125, 146, 148}
 _NAMES = {
     3: "Conv",
     4: "Conv",
@@ -56,6 +60,7 @@ _NAMES = {
     47: "Exp",
     48: "TopK",
     _ARG_MAX: "ArgMax",
+    131: "DFT",
     120: "NonMaxSuppression",
     121: "NonMaxSuppression",
 }
@@ -98,6 +103,7 @@ class _Flatbuffer:
             outputs=_annotated([self._output(index) for index in main.numbers(2, "i")], output_notes),
             signatures={table.text(2): self._signature(table) for table in self._model.tables(7)},
             operators=frozenset(code for code, _ in used if code != _CUSTOM),
+            grows=self._grows(),
             operator_names=frozenset(_NAMES[code] for code, _ in used if code in _NAMES),
             quantized=self._computes_in_integers(),
             custom_operators=tuple(sorted(custom for code, custom in used if code == _CUSTOM)),
@@ -111,6 +117,15 @@ class _Flatbuffer:
             ultralytics=from_packed(packed),
             custom_metadata=custom_metadata,
         )
+
+    def _grows(self) -> bool:
+        for subgraph, tensors in zip(self._subgraphs, self._tensors, strict=True):
+            for operator in subgraph.tables(3):
+                code = self._code(operator)[0]
+                settings = operator.numbers(1, "i")[1:] if code in _SIZED_BY_SETTINGS else ()
+                if code in _SIZED_BY_VALUES or not all(self._buffers[tensors[at].number(2, "I")] for at in settings):
+                    return True
+        return False
 
     def _computes_in_integers(self) -> bool:
         heavy = (operator for operator in self._operators if _NAMES.get(self._code(operator)[0]) in ("Conv", "Gemm"))

@@ -76,10 +76,10 @@ class Clip:
             decoded, full_scale = self._decode(self._data[first * self._stride : end * self._stride])
             channels = decoded.astype(np.float32, copy=False).reshape(-1, self._channels).T
             target = samples[:, first - start : end - start]
-            target[:] = channels[: self.axes]
+            total = channels[: self.axes]
             for channel in channels[self.axes :]:  # `mean` is slow along so short an axis
-                target += channel
-            target *= np.float32(self.axes / self._channels / full_scale)
+                total = np.add(total, channel, out=target)
+            np.multiply(total, np.float32(self.axes / self._channels / full_scale), out=target)
         return samples
 
     def _decode(self, data: memoryview) -> tuple[Array, int]:

@@ -1,4 +1,4 @@
-"""Rewrites a picture model to run faster on this CPU, behind the same inputs and outputs.
+"""Rewrites a picture or sound model to run faster on this CPU, behind the same inputs and outputs.
 
 A worker imports only `store`, `artifact`, `canvases`, `stages` and `respelling`. The rest runs in a process of its own,
 once for each file:
@@ -6,6 +6,8 @@ once for each file:
     graph           a model as tensors and operators that can be edited, which `tflite` and `onnx` read and write
     signed          TFLite's uint8 to int8
     simplify        exact replacements for operators that LiteRT is slow at
+    narrow          widens convolutions of few channels
+    spectra         a sound model's Fourier transform to products of matrices
     dynamic         ONNX's dynamically quantised convolutions to float ones
     channels        cuts a float ONNX convolution's weights, in place of its maps
     post_process    cuts off an SSD's end, so that it runs only where a score reaches the threshold

@@ -17,16 +17,18 @@ from inferd.optimize.canvases import as_difference, sizes_for
 from inferd.optimize.channels import convolve_before_enlarging, split_weights
 from inferd.optimize.dynamic import float_convolutions
 from inferd.optimize.graph import Declined, Graph
+from inferd.optimize.narrow import pair_outputs
 from inferd.optimize.post_process import cut_post_process
 from inferd.optimize.resizing import Factor, fixed, resize
 from inferd.optimize.respelling import respell
 from inferd.optimize.shared_weights import SharedWeights
 from inferd.optimize.signed import to_int8
 from inferd.optimize.simplify import convert_by_table, join_depthwise, join_slices, pair_pixels, pool_by_mean
+from inferd.optimize.spectra import spectrum_by_products
 from inferd.optimize.trial import Probe, Variant
 
 _PASSES = {
-    "tflite": (to_int8, join_depthwise, join_slices, pair_pixels, pool_by_mean),
+    "tflite": (spectrum_by_products, to_int8, join_depthwise, join_slices, pair_pixels, pair_outputs, pool_by_mean),
     "onnx": (float_convolutions, split_weights, convolve_before_enlarging),
 }
 _MARGIN = 1.08  # far enough above the noise that a verdict does not flip from one machine to its twin

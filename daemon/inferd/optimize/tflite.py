@@ -13,7 +13,7 @@ SAME, VALID = 0, 1
 _OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if isinstance(code, int)}
 _TYPES = {
     getattr(schema.TensorType, name.upper()): name
-    for name in ("float32", "float16", "uint8", "int8", "int16", "int32", "int64", "bool")
+    for name in ("float32", "float16", "uint8", "int8", "int16", "int32", "int64", "bool", "complex64")
 }
 
 

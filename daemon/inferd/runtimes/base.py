@@ -86,8 +86,8 @@ class Accelerator(ABC):
         self._outputs: deque[list[Array]] = deque()
 
     @abstractmethod
-    def load(self, bundle: Bundle, file: Description | None, pictures: RewriteOptions | None) -> Executor:
-        """`file` describes `bundle.files[file_key]` if inferd can read it. `pictures` is for a task that takes them."""
+    def load(self, bundle: Bundle, file: Description | None, rewrite: RewriteOptions | None) -> Executor:
+        """`file` describes `bundle.files[file_key]` if inferd can read it. `rewrite` is for a task that allows one."""
 
     def unload(self, executor: Executor) -> None:
         executor.close()
@@ -118,14 +118,14 @@ class Cpu(Accelerator):
 
     on_host = True
 
-    def load(self, bundle: Bundle, file: Description | None, pictures: RewriteOptions | None) -> Executor:
+    def load(self, bundle: Bundle, file: Description | None, rewrite: RewriteOptions | None) -> Executor:
         assert file is not None
         self.spare_cores = 0
         original: Callable[[], Executor] = partial(
-            resolve_name(RUNTIMES[file.format]), self, bundle, file, bool(pictures)
+            resolve_name(RUNTIMES[file.format]), self, bundle, file, bool(rewrite)
         )
-        if pictures:
+        if rewrite:
             from inferd.runtimes.rewritten import rewritten
 
-            return rewritten(self, bundle, file, pictures, original) or original()
+            return rewritten(self, bundle, file, rewrite, original) or original()
         return original()

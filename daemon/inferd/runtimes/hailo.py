@@ -86,7 +86,7 @@ class Hailo(Accelerator):
             params.scheduling_algorithm = self._hailo.HailoSchedulingAlgorithm.ROUND_ROBIN
             self._device = self._hailo.VDevice(params)
 
-    def load(self, bundle: Bundle, file: Description | None, pictures: RewriteOptions | None) -> Executor:
+    def load(self, bundle: Bundle, file: Description | None, rewrite: RewriteOptions | None) -> Executor:
         assert file is not None
         source, spec, hailo = bundle.files[self.file_key], bundle.spec, self._hailo
         if fault := chip_fault(source.name, file.chip, self.setup.device.product or ""):

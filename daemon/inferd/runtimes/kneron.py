@@ -111,7 +111,7 @@ class Kneron(Accelerator):
             # The cause must live until the worker exits: finalising a failed connection crashes kp 2.x.
             raise _device_error(error) from error
 
-    def load(self, bundle: Bundle, file: Description | None, pictures: RewriteOptions | None) -> Executor:
+    def load(self, bundle: Bundle, file: Description | None, rewrite: RewriteOptions | None) -> Executor:
         nef, scaling = bundle.files[self.file_key], _scaling(bundle.spec.normalize)
         if nef.sha256 != self._nef:
             self._replace_nef(nef)

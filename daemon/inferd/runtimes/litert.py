@@ -20,9 +20,6 @@ from inferd.protocol.requests import over_limit
 from inferd.runtimes import memory
 from inferd.runtimes.base import Accelerator, Array, Executor
 
-# Builtin operators whose output size can follow from a value: pad, pad v2, mirror pad, both resizes, sparse to dense,
-# tile, one-hot, fill, range, where, while, scatter, segment sum, broadcast, and the two random ones.
-_GROWING = frozenset({34, 60, 100, 23, 97, 68, 69, 85, 94, 96, 109, 119, 122, 125, 130, 146, 148})
 _TOO_BIG = re.compile(r"overflow|Cannot multiply|too large|bad_alloc|[Ff]ailed to allocate|[Oo]ut of memory")
 _VIEW_FROM = 4096  # values; a smaller output is quicker to copy than to view
 _KEEP_BYTES = 16 << 20  # an interpreter that has grown by more is rebuilt, to give the memory back
@@ -55,7 +52,7 @@ class InterpreterExecutor(Executor):
         ]
         # Whether a request's values can make a run fail or grow, or its tensors need more care than a plain copy.
         self._delicate = (
-            bool(file.operators & _GROWING)
+            file.grows
             or any(not tensor.shape or tensor.dtype == "string" for tensor in (*file.inputs, *file.outputs))
             or any(tensor.dtype in ("int32", "int64") for tensor in file.inputs)
         )
@@ -177,7 +174,7 @@ class InterpreterAccelerator(Accelerator):
         super().__init__(setup)
         self.runtime = interpreter_module(runtime_dir)
 
-    def load(self, bundle: Bundle, file: Description | None, pictures: RewriteOptions | None) -> Executor:
+    def load(self, bundle: Bundle, file: Description | None, rewrite: RewriteOptions | None) -> Executor:
         assert file is not None
         if file.format == "onnx":
             raise model_error(f"{self.setup.device.id} runs no ONNX models. Put `cpu` or a provider in `run_on`.")

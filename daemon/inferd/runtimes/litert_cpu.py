@@ -63,7 +63,7 @@ class LiteRtExecutor(ThreadedExecutor):
             self.make_ready()
             if signature or (runner.resizable and self._shapes != [getattr(each, "shape", 0) for each in inputs]):
                 return runner.run(inputs, signature)
-        return self.timed(runner.run, inputs)
+        return self.timed(runner.run, inputs, None)
 
     def rebuild(self, threads: int) -> None:
         self._runner.interpreter, self._runner.threads = None, threads

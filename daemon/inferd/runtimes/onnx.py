@@ -142,7 +142,7 @@ class OnnxExecutor(ThreadedExecutor):
         if self._delicate or not (usual or self._are_few_rows(shapes)):
             return self._run_bounded(inputs)
         try:
-            return self.timed(self._run, inputs) if usual else self._run(inputs, None)
+            return self.timed(self._run, inputs, None) if usual else self._run(inputs, None)
         except Exception as error:  # noqa: BLE001
             raise self._run_failure(error, inputs) from None
 

@@ -69,11 +69,11 @@ class Provider(Accelerator):
             raise self._fault(f"its plugin offers {has} on this machine")
         return fitting[:1]
 
-    def load(self, bundle: Bundle, file: Description | None, pictures: RewriteOptions | None) -> Executor:
+    def load(self, bundle: Bundle, file: Description | None, rewrite: RewriteOptions | None) -> Executor:
         assert file is not None
         if file.format != "onnx":
             raise model_error(f"{self.setup.device.id} runs only ONNX models. Give an .onnx, or change `run_on`.")
-        return _Provided(self, bundle, file, pictures is not None)
+        return _Provided(self, bundle, file, rewrite is not None)
 
     def open_session(self, model: bytes, sha256: str) -> Any:
         """Operators that the provider lacks run on the CPU. From bytes, since a path would be part of a cache's key."""

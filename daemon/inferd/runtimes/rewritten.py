@@ -1,4 +1,4 @@
-"""A picture model's rewrite on the CPU, with the file itself beside it for signatures and other shapes."""
+"""A model's rewrite on the CPU, with the file itself beside it for signatures and other shapes."""
 
 import mmap
 from collections.abc import Callable, Sequence
@@ -41,7 +41,7 @@ def rewritten(
     if not (
         quantized
         or ends_as_ssd
-        or "ConvInteger" in file.operator_names
+        or file.operator_names & {"ConvInteger", "DFT"}
         or options.letterboxed
         or options.prunes
         or options.openvino
@@ -143,7 +143,7 @@ class RewrittenExecutor(Executor):
         stage = main.stage if lent else main.ready()
         assert stage is not None
         try:
-            outputs = main.timed(lambda given, _: stage(*given), inputs)
+            outputs = main.timed(stage, *inputs)
             if self._wanted:
                 self._owner.when_idle = self._prepare_canvases
             return self._head(outputs, self._owner.floor) if self._head else outputs

@@ -1,6 +1,6 @@
 """An executor on the CPU that takes more threads while cores are idle."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
@@ -34,15 +34,14 @@ class ThreadedExecutor(Executor):
             if tuner.threads != self.threads:
                 self.change_threads()
 
-    def timed(
-        self, run: Callable[[Sequence[Array | None], None], list[Array]], inputs: Sequence[Array | None]
-    ) -> list[Array]:
+    def timed(self, run: Callable[..., list[Array]], *arguments: object) -> list[Array]:
+        if not (self._owner.spare_cores and (tuner := self._tuner)):
+            return run(*arguments)
         started = perf_counter()
-        outputs = run(inputs, None)
-        if tuner := self._tuner:
-            tuner.after(perf_counter() - started, self._owner.spare_cores)
-            if tuner.threads != self.threads:
-                self._owner.when_idle = self.change_threads
+        outputs = run(*arguments)
+        tuner.after(perf_counter() - started, self._owner.spare_cores)
+        if tuner.threads != self.threads:
+            self._owner.when_idle = self.change_threads
         return outputs
 
     def change_threads(self) -> None:

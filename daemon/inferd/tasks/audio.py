@@ -236,6 +236,8 @@ class Audio(Task):
 
     def _pooled(self, values: Array, cut: _Cut) -> Array:
         """One output for a whole clip. In a mean, a short last window counts for less."""
+        if len(values) == 1:
+            return np.asarray(values[0])
         if self._peak_of and self._name == "classify":
             run = min(self._peak_of, len(values))
             pooled = np.lib.stride_tricks.sliding_window_view(values, run, axis=0).mean(axis=-1).max(axis=0)

@@ -67,7 +67,7 @@ class Task(ABC):
     prunes = False  # whether the runtime may skip the boxes whose scores are under the threshold
     letterboxed = False  # a convolutional detector that pads its pictures, so that the runtime may skip the padding
     sizes_itself = False  # a picture goes to `sized` in place of `prepare`
-    rewritable = True  # whether the runtime may rewrite a picture model
+    rewritable = True  # whether the runtime may rewrite the model
     exclusive = False  # only one of a classifier's classes can hold at a time
     span = (0.0, 1.0)  # of a picture's values in the input
 
