@@ -44,6 +44,10 @@ def events_of(node, stream):
     ]
 
 
+def boxes_at_the_door(node):
+    return [each["box"] for each in node.daemon.bus.latest(f"{node.daemon.root}/streams/door")["detections"]]
+
+
 def flip(node, count):
     """So many events of the pump's rule."""
     before = len(events_of(node, "pump"))
@@ -56,9 +60,8 @@ def test_an_events_box_is_on_its_own_picture_and_in_sight_on_a_phone_and_its_cli
     bus = node.daemon.bus
     film(bus, "door", scene(SMALL), lambda: any(each["zone"] for each in events_of(node, "door")))
     for step in range(1, 9):
-        seen = len(results := bus.messages[f"{node.daemon.root}/streams/door"])
         box = [small + (large - small) * step / 8 for small, large in zip(SMALL, LARGE, strict=True)]
-        film(bus, "door", scene(box), lambda seen=seen, results=results: len(results) > seen)
+        film(bus, "door", scene(box), lambda box=box: boxes_at_the_door(node) == [pytest.approx(box, abs=0.02)])
     film(bus, "door", scene(LARGE), lambda: any("best" in each for each in events_of(node, "door")))
     assert events_of(node, "door")[-1]["best"]["box"] != pytest.approx(SMALL, abs=0.05)
     with visit(browser, node, 390, 800) as page:
