@@ -77,7 +77,8 @@ class Engine:
             if model.task.runs_model:
                 self.accelerator.unload(model.shared.executor)
             del model
-            gc.collect()
+            if self.accelerator.owns_process:  # in somebody's program, this would walk all that the program holds
+                gc.collect()
             memory.release()
 
     def end_session(self, number: int) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -59,17 +58,8 @@ def described(manifest: Manifest, name: str) -> ModelInfo:
 @contextlib.contextmanager
 def running(manifest: Manifest, name: str, then: Mapping[str, str] | None = None) -> Iterator[LocalChain]:
     """A model's chain, with a stream's `then`. Raises `InferenceError` if one of its models does not load."""
-    with _loading() as stack:
-        yield _chain(manifest, name, then, _bundles(manifest, stack), stack)
-
-
-@contextlib.contextmanager
-def _loading() -> Iterator[contextlib.ExitStack]:
-    """Meanwhile no collection walks the modules, as the unloading of each model would."""
-    gc.freeze()
     with contextlib.ExitStack() as stack:
-        stack.callback(gc.unfreeze)
-        yield stack
+        yield _chain(manifest, name, then, _bundles(manifest, stack), stack)
 
 
 def _bundles(manifest: Manifest, stack: contextlib.ExitStack) -> Callable[[str], Bundle]:
@@ -98,7 +88,7 @@ def on_every_core(
     manifest: Manifest, name: str, work: Callable[[LocalChain, Path], T], files: Sequence[Path]
 ) -> Iterator[Iterator[T]]:
     """What `work` gives for each file, in order. Each thread has a copy of the chain, as far as memory allows."""
-    with _loading() as stack:
+    with contextlib.ExitStack() as stack:
         bundle, before = _bundles(manifest, stack), memory.resident_bytes()
         idle = SimpleQueue[LocalChain]()
         idle.put(_chain(manifest, name, None, bundle, stack))
