@@ -17,6 +17,7 @@ static const uint8_t ZIGZAG[SIDE][SIDE] = {{0, 1, 5, 6}, {2, 4, 7, 13}, {3, 8, 1
 /* The cosines of one and of three eighths of pi, over that of two. */
 static const float NEAR = 1.30656296f, FAR = 0.54119610f;
 static const float MIDDLE = 128.5f; /* the level of no coefficients, and a half that makes truncating round */
+static const float MOST_STEP = 2048; /* far beyond any level. With it, a pixel's sum always fits 32 bits */
 
 /* One block of an MCU. */
 typedef struct {
@@ -49,7 +50,11 @@ INLINE void waves(float *a, float *b, float *c, float *d)
     *d = outer - outer_odd;
 }
 
-INLINE uint32_t level(float value) { return (int32_t)CLAMP(value, 0, 255); }
+INLINE uint32_t level(float value)
+{
+    int32_t whole = (int32_t)value; /* first, since a compiler makes four instructions of each bound on a float */
+    return CLAMP(whole, 0, 255);
+}
 
 INLINE void transform(Work *work)
 {
@@ -207,7 +212,7 @@ static bool prepare(Work *work, const Scan *scan)
         work->tables[i] = tables[block->component];
         for (int v = 0; v < SIDE; v++)
             for (int u = 0; u < SIDE; u++)
-                work->steps[v][u][i] = scan->components[block->component].quant[v * 8 + u] / 8.0f *
+                work->steps[v][u][i] = LESSER(scan->components[block->component].quant[v * 8 + u] / 8.0f, MOST_STEP) *
                                        scale_of(u, block->across) * scale_of(v, block->down);
     }
     return built;
