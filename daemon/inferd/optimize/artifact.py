@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from inferd.core.model_info import Quantization
 
-VERSION = 7  # of the format and of every pass: raise it whenever either would give other bytes
+VERSION = 8  # of the format and of every pass: raise it whenever either would give other bytes
 _LENGTH, _DIGEST = 4, 32
 LEAST_FLOOR = 0.01  # under which a cell that stands for nothing might count
 
@@ -68,6 +68,14 @@ class Anchors(Struct):
     places: bytes  # int64 [3, n]: slots, bases and steps
 
 
+class FewCells(Struct):
+    """A tail for `slots` cells of each level, which takes the anchors after the maps."""
+
+    slots: int
+    model: bytes
+    anchors: list[Anchors]
+
+
 class Maps(Struct, tag=True):
     """A detector that is cut where its last convolutions end. After its levels, the main model gives its `planes`."""
 
@@ -77,9 +85,7 @@ class Maps(Struct, tag=True):
     planes: list[MapForm]  # outputs that are maps themselves
     order: list[int]  # the model's outputs, as places among the tail's and then the planes
     every: bytes  # the tail, from the levels' maps
-    few: bytes | None = None  # the same for `slots` cells of each level, which takes the anchors after the maps
-    slots: int = 0
-    anchors: list[Anchors] = []
+    few: list[FewCells] = []  # the fewest first
 
 
 class MainModel(Struct):

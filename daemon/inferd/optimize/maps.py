@@ -11,14 +11,14 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from inferd.optimize.artifact import Anchors, Level, MapForm, Maps, Size
+from inferd.optimize.artifact import Anchors, FewCells, Level, MapForm, Maps, Size
 from inferd.optimize.graph import Array, Declined, Graph, Operator
 from inferd.optimize.resizing import Factor, Shape, fixed, merged, resize
 
 _CONVOLUTIONS = ("CONV", "CONV2D", "DEPTHWISECONV2D")
 _CONVERTERS = ("QUANTIZE", "DEQUANTIZE", "QUANTIZELINEAR", "DEQUANTIZELINEAR")
 _CELLWISE = ("LOGISTIC", "SIGMOID", "MUL", "ADD", "RELU", "RELU6", "CLIP", "HARDSWISH", "LEAKYRELU", *_CONVERTERS)
-_SLOTS = 312  # of all levels together: more than the 300 that an end-to-end tail chooses
+_SLOTS = 72, 312  # of all levels together: for most pictures, and more than the 300 that an end-to-end tail chooses
 _NO_SCORE = -30.0  # a logit
 _HIGHEST_NO_SCORE = -6.0  # an 8-bit map must reach this low
 _LEAST_BRANCH_SHARE = 0.06  # of the products, under which running it apart costs more than it saves
@@ -97,21 +97,11 @@ def _form(graph: Graph, index: int) -> MapForm:
 
 
 def _pruned(graph: Graph, head: Maps, levels: list[list[int]], tables: list[int]) -> Maps | None:
-    """With a tail whose maps are one cell wide, and whose anchors are inputs."""
-    slots, shapes, widths = math.ceil(_SLOTS / len(levels)), dict[int, Shape](), []
-    for number, level in enumerate(levels):
-        height, width = graph.cells(level[0])
-        rows = np.array([(number * slots + slot, 0, 1, 0) for slot in range(slots)], np.int64)
-        cells = (Factor(height, slots, rows),), (Factor(width, 1, np.array([(-1, 0, 0, 1)], np.int64)),)
-        shapes |= {index: _with_cells(graph, index, cells) for index in level}
-        widths += [width] * slots
-    few = graph.part([*shapes], tables)
+    chooses = any(each.kind.startswith(("TOPK", "NONMAX")) for each in graph.operators)
     try:
-        constants = resize(few, shapes)
-        anchors = [_anchors(few, index, shape, np.array(widths)) for index, shape in constants.items()]
+        few = [_few_cells(graph, levels, tables, slots) for slots in _SLOTS[chooses:]]
     except Declined:
         return None
-    stored = few.part([*shapes, *constants], tables).stored()
     rows_in_one = all(len(level) == 1 for level in levels)  # as YOLOv5 has them
     scored = [
         replace(old, quantization=graph.tensors[level[0]].quantization, fields=rows_in_one * graph.shape(tables[0])[-1])
@@ -119,7 +109,22 @@ def _pruned(graph: Graph, head: Maps, levels: list[list[int]], tables: list[int]
     ]
     if any(each.maps[0].shape[1 if graph.planar else 3] % (each.fields or 1) or 0 < each.fields < 6 for each in scored):
         return None
-    return replace(head, levels=scored, few=stored, slots=slots, anchors=anchors)
+    return replace(head, levels=scored, few=few)
+
+
+def _few_cells(graph: Graph, levels: list[list[int]], tables: list[int], together: int) -> FewCells:
+    """A tail whose maps are one cell wide, and whose anchors are inputs."""
+    slots, shapes, widths = math.ceil(together / len(levels)), dict[int, Shape](), []
+    for number, level in enumerate(levels):
+        height, width = graph.cells(level[0])
+        rows = np.array([(number * slots + slot, 0, 1, 0) for slot in range(slots)], np.int64)
+        cells = (Factor(height, slots, rows),), (Factor(width, 1, np.array([(-1, 0, 0, 1)], np.int64)),)
+        shapes |= {index: _with_cells(graph, index, cells) for index in level}
+        widths += [width] * slots
+    few = graph.part([*shapes], tables)
+    constants = resize(few, shapes)
+    anchors = [_anchors(few, index, shape, np.array(widths)) for index, shape in constants.items()]
+    return FewCells(slots, few.part([*shapes, *constants], tables).stored(), anchors)
 
 
 def _with_cells(graph: Graph, index: int, cells: Shape) -> Shape:

@@ -104,9 +104,9 @@ def _cut(graph: Graph, options: RewriteOptions, probe: Probe) -> tuple[Graph, Cu
         with suppress(Declined):
             for main, head in maps.cuts(graph, options.prunes, lambda part: Variant(part)(probe)):
                 with suppress(Exception):
-                    trial.check_head(whole, staged := Variant(main, head), head, probe)
-                    if head.few:
-                        trial.check_pruning(graph, main, staged, head, probe)
+                    trial.check_head(whole, Variant(main, head), head, probe)
+                    for few in head.few:
+                        trial.check_pruning(graph, main, replace(head, few=[few]), probe)
                     return main, head
     return graph, None
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from inferd import _native
 from inferd.core.model_info import Quantization
-from inferd.optimize.artifact import LEAST_FLOOR, CutHead, Level, MapForm, Maps, PostProcess
+from inferd.optimize.artifact import LEAST_FLOOR, CutHead, FewCells, Level, MapForm, Maps, PostProcess
 from inferd.runtimes.stages import RUNNERS, Stage
 
 Array = np.ndarray[Any, Any]
@@ -90,11 +90,13 @@ class _Level:
         self._branches = cache(lambda cells: runner(level.branch, cells=cells))
         self._embedded = [_Embedded(form) for form in level.maps]
         self._channels = [form.shape[1 if head.planar else 3] for form in level.maps]
-        self._width, self._slots = level.maps[0].shape[3 if head.planar else 2], [*range(head.slots)]
-        self._filled = 0  # slots
-        self.few = [
-            np.full((1, depth, head.slots, 1) if head.planar else (1, head.slots, 1, depth), form.lowest, form.dtype)
-            for form, depth in zip(level.maps, self._channels, strict=True)
+        self._width = level.maps[0].shape[3 if head.planar else 2]
+
+    def blank(self, slots: int) -> list[Array]:
+        """Its maps, one cell wide."""
+        return [
+            np.full((1, depth, slots, 1) if self._planar else (1, slots, 1, depth), form.lowest, form.dtype)
+            for form, depth in zip(self._level.maps, self._channels, strict=True)
         ]
 
     def _branch(self, cells: tuple[int, ...]) -> Stage:
@@ -117,24 +119,24 @@ class _Level:
             return [*dict.fromkeys((np.flatnonzero(objectness >= stored) // objectness.shape[2]).tolist())]
         return _candidates(scores.reshape(scores.shape[1], -1) if self._planar else scores, steps, least, self._planar)
 
-    def gather(self, cells: list[int], scores: Array, *sources: Array) -> list[int]:
-        """Fill `few` with these cells. Gives their numbers on the whole input's map."""
-        if self._filled > len(cells):
-            self.few[0].fill(self._level.maps[0].lowest)
-        self._filled = len(cells)
+    def gather(self, cells: list[int], few: list[Array], scores: Array, *sources: Array) -> list[int]:
+        """Fill maps from `blank` with these cells alone. Gives their numbers on the whole input's map."""
+        few[0].fill(self._level.maps[0].lowest)
         if not cells:
             return cells
         height, width = self._size(scores)
-        self._copy((scores,) if self._level.branch else (scores, *sources), 0, cells, self._slots[: len(cells)])
+        self._copy((scores,) if self._level.branch else (scores, *sources), cells, few, [*range(len(cells))])
         for down, across, _, _, own, slots in self._tiles(cells, height, width) if self._level.branch else ():
             window = (..., down, across) if self._planar else (slice(None), down, across)
             branch = self._branch((down.stop - down.start, across.stop - across.start))
-            self._copy(branch(*[np.ascontiguousarray(source[window]) for source in sources]), 1, own, slots)
+            self._copy(branch(*[np.ascontiguousarray(source[window]) for source in sources]), own, few, slots, 1)
         return cells if width == self._width else [cell // width * self._width + cell % width for cell in cells]
 
-    def _copy(self, maps: Sequence[Array], first: int, cells: list[int], slots: list[int]) -> None:
+    def _copy(
+        self, maps: Sequence[Array], cells: list[int], few: list[Array], slots: list[int], first: int = 0
+    ) -> None:
         for place, values in enumerate(maps, first):
-            _native.copy_cells(values, cells, self.few[place], slots, self._channels[place], self._planar)
+            _native.copy_cells(values, cells, few[place], slots, self._channels[place], self._planar)
 
     def _tiles(self, cells: list[int], height: int, width: int) -> list[_Tile]:
         """Windows that get these cells right. The whole map, if that is less work."""
@@ -147,7 +149,7 @@ class _Level:
             else:
                 if side > min(height, width) or (len(tiles) + 1.5) * side * side > height * width:
                     whole = slice(0, height), slice(0, width), range(height), range(width)
-                    return [_Tile(*whole, cells, self._slots[: len(cells)])]
+                    return [_Tile(*whole, cells, [*range(len(cells))])]
                 (down, rows), (across, columns) = self._span(y, side, height), self._span(x - 1, side, width)
                 tiles.append(tile := _Tile(down, across, rows, columns, [], []))
             tile.cells.append((y - tile.down.start) * side + x - tile.across.start)
@@ -162,36 +164,56 @@ class _Level:
         return slice(start, start + side), range(start + low, start + high)
 
 
-class _Maps:
-    def __init__(self, head: Maps, runner: Runner) -> None:
-        self._head, levels = head, [_Level(level, head, runner) for level in head.levels]
-        self._every, self._few = (cache(partial(runner, model)) for model in (head.every, head.few))
-        ends = [*itertools.accumulate((1 + level.sources for level in head.levels), initial=0)]
-        self._levels = [*zip(levels, itertools.starmap(slice, itertools.pairwise(ends)), strict=True)]
-        self._planes = [*enumerate(map(_Embedded, head.planes), ends[-1])]
-        self._gathered = [values for level in levels for values in level.few]
-        self._cells = np.zeros(len(levels) * head.slots, np.intp)
+class _FewCells:
+    def __init__(self, tail: FewCells, levels: Sequence[_Level], runner: Runner) -> None:
+        self._slots, self._stage = tail.slots, runner(tail.model)
+        self._levels = [(level, level.blank(tail.slots)) for level in levels]
+        self._maps = [values for _, few in self._levels for values in few]
+        self._cells = np.zeros(len(levels) * tail.slots, np.intp)
+        places = [np.frombuffer(each.places, np.int64).reshape(3, -1) for each in tail.anchors]
+        self._places = [*np.hstack([np.empty((3, 0), np.int64), *places])]
+        ends = itertools.pairwise(itertools.accumulate((each.shape[1] for each in places), initial=0))
         self._anchors = [
-            (np.frombuffer(each.values, each.dtype), *np.frombuffer(each.places, np.int64).reshape(3, *each.shape))
-            for each in head.anchors
+            (np.frombuffer(each.values, each.dtype), slice(*own), each.shape)
+            for each, own in zip(tail.anchors, ends, strict=True)
         ]
 
+    def __call__(self, scoring: Sequence[list[int]], maps: Sequence[Sequence[Array]]) -> list[Array]:
+        for number, (level, few) in enumerate(self._levels):
+            if cells := level.gather(scoring[number], few, *maps[number]):
+                self._cells[number * self._slots : number * self._slots + len(cells)] = cells
+        slots, bases, steps = self._places
+        places = bases + steps * self._cells.take(slots)
+        return self._stage(*self._maps, *[each.take(places[own]).reshape(shape) for each, own, shape in self._anchors])
+
+
+class _Maps:
+    def __init__(self, head: Maps, runner: Runner) -> None:
+        self._head, self._levels = head, (levels := [_Level(level, head, runner) for level in head.levels])
+        self._every = cache(partial(runner, head.every))
+        self._few = [(tail.slots, cache(partial(_FewCells, tail, levels, runner))) for tail in head.few]
+        ends = [*itertools.accumulate((1 + level.sources for level in head.levels), initial=0)]
+        self._shares = [slice(*pair) for pair in itertools.pairwise(ends)]
+        self._planes = [*enumerate(map(_Embedded, head.planes), ends[-1])]
+
     def __call__(self, outputs: Sequence[Array], floor: float) -> list[Array]:
-        found = self._on_few_cells(outputs, floor) if self._head.few and floor >= LEAST_FLOOR else None
+        maps = [outputs[share] for share in self._shares]
+        found = self._on_few_cells(maps, floor) if self._few and floor >= LEAST_FLOOR else None
         if found is None:
-            found = self._every()(*(each for level, share in self._levels for each in level.whole(*outputs[share])))
+            found = self._every()(
+                *(each for level, own in zip(self._levels, maps, strict=True) for each in level.whole(*own))
+            )
         for place, embed in self._planes:
             found.append(embed(outputs[place]))
         return [found[place] for place in self._head.order]
 
-    def _on_few_cells(self, outputs: Sequence[Array], floor: float) -> list[Array] | None:
-        """None if there are more than the slots. Rounding can lift a score by a step of 8 bits."""
-        lower, room = min(floor, 0.999) - _SCORE_STEP, self._head.slots
-        scoring = [level.scoring(outputs[share.start], math.log(lower / (1 - lower))) for level, share in self._levels]
-        if max(map(len, scoring)) > room:
-            return None
-        for number, ((level, share), cells) in enumerate(zip(self._levels, scoring, strict=True)):
-            if numbers := level.gather(cells, *outputs[share]):
-                self._cells[number * room : number * room + len(cells)] = numbers
-        anchors = [values[bases + steps * self._cells[slots]] for values, slots, bases, steps in self._anchors]
-        return self._few()(*self._gathered, *anchors)
+    def _on_few_cells(self, maps: Sequence[Sequence[Array]], floor: float) -> list[Array] | None:
+        """None if there are more than any tail has slots for. Rounding can lift a score by a step of 8 bits."""
+        lower = min(floor, 0.999) - _SCORE_STEP
+        least = math.log(lower / (1 - lower))
+        scoring = [level.scoring(own[0], least) for level, own in zip(self._levels, maps, strict=True)]
+        most = max(map(len, scoring))
+        for slots, tail in self._few:
+            if most <= slots:
+                return tail()(scoring, maps)
+        return None

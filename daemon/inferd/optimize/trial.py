@@ -113,9 +113,9 @@ def check_head(whole: Variant, staged: Variant, head: CutHead | None, probe: Pro
             raise Declined("its rewrite disagrees with it, when run in stages")
 
 
-def check_pruning(whole: Graph, main: Graph, staged: Variant, head: Maps, probe: Probe) -> None:
+def check_pruning(whole: Graph, main: Graph, head: Maps, probe: Probe) -> None:
     """The rows of the best cells must be the whole model's, and those cells must be the ones with its best scores."""
-    maps, scores = Variant(main)(probe), []
+    staged, maps, scores = Variant(main, head), Variant(main)(probe), []
     for place, level in zip(
         itertools.accumulate([0, *(1 + each.sources for each in head.levels)]), head.levels, strict=False
     ):
