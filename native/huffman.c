@@ -1,6 +1,7 @@
 #include "huffman.h"
 
 enum { LAST_ROW = (BLOCK_COEFFICIENTS - 1) * RUN_WIDTH }; /* which no step may reach */
+enum { ENDS = 64 };
 
 typedef struct {
     unsigned length;  /* 0 for bits that are no code */
@@ -54,8 +55,10 @@ INLINE int value_after(Code code, uint64_t window)
     return (magnitude ^ (int)negative) - (int)negative;
 }
 
-static Step step_at(const Huffman *huffman, bool ac, uint64_t window)
+static void build_step(Huffman *huffman, bool ac, uint64_t pattern)
 {
+    uint64_t window = pattern << (64 - PEEK_BITS);
+    bool ends = false;
     Step step = {.advance = LAST_ROW};
     unsigned bits = 0, advance = 0;
     for (int read = 0; (read < 2 || huffman->dc_alone) && bits < PEEK_BITS && advance < LAST_ROW / 2; read++) {
@@ -64,17 +67,19 @@ static Step step_at(const Huffman *huffman, bool ac, uint64_t window)
         if (!code.length || bits + code.length + signs > PEEK_BITS)
             break;
         int value = value_after(code, window << bits);
-        step.bits = bits += code.length + code.size;
-        step.advance = (advance += code.advance * RUN_WIDTH) + code.ends;
+        bits += code.length + code.size;
+        step.advance = advance += code.advance * RUN_WIDTH;
         step.offset = value - (window >> (64 - bits));
         if (!read) {
-            step.first = CLAMP(value, INT8_MIN, INT8_MAX);
+            step.first = value;
             step.first_advance = advance;
         }
-        if (code.ends || (!read && step.first != value))
+        if ((ends = code.ends))
             break;
     }
-    return step;
+    Steps *table = ac ? &huffman->ac_steps : &huffman->dc_steps;
+    table->bits[pattern] = bits + ends * ENDS;
+    table->steps[pattern] = step;
 }
 
 bool huffman_build(Huffman *huffman, const HuffmanSpec *dc, const HuffmanSpec *ac, bool dc_alone)
@@ -85,8 +90,8 @@ bool huffman_build(Huffman *huffman, const HuffmanSpec *dc, const HuffmanSpec *a
     huffman->dc_alone = dc_alone;
     huffman->built = build_codes(&huffman->dc, dc, false) && build_codes(&huffman->ac, ac, true);
     for (uint64_t pattern = 0; huffman->built && pattern < 1u << PEEK_BITS; pattern++) {
-        huffman->dc_steps[pattern] = step_at(huffman, false, pattern << (64 - PEEK_BITS));
-        huffman->ac_steps[pattern] = step_at(huffman, true, pattern << (64 - PEEK_BITS));
+        build_step(huffman, false, pattern);
+        build_step(huffman, true, pattern);
     }
     return huffman->built;
 }
@@ -126,11 +131,12 @@ INLINE bool read_blocks_body(Bits *given, const Huffman *const *tables, size_t c
 {
     Bits bits = *given;
     int16_t *coefficients = (int16_t *)run;
-    const Step *steps = tables[0]->dc_steps;
-    for (size_t at = 0, block = 0; block < count; block = at % RUN_WIDTH) {
-        const Step *step = &steps[bits.window >> (64 - PEEK_BITS)];
-        const Step *ac_steps = tables[block]->ac_steps, *dc_steps = tables[block + 1]->dc_steps;
-        size_t advance = step->advance, reached = at + advance, next_block = block + 1;
+    const Steps *steps = &tables[0]->dc_steps;
+    for (size_t at = 0, block = 0; block < count;) {
+        size_t pattern = bits.window >> (64 - PEEK_BITS), taken = steps->bits[pattern];
+        const Step *step = &steps->steps[pattern];
+        const Steps *ac_steps = &tables[block]->ac_steps, *dc_steps = &tables[block + 1]->dc_steps;
+        size_t reached = at + step->advance;
         refill(&bits);
         if (RARELY(reached >= LAST_ROW)) { /* a long code, or a block so full that it has no code for its end */
             Code code = code_at(tables[block], steps == ac_steps, bits.window);
@@ -141,20 +147,20 @@ INLINE bool read_blocks_body(Bits *given, const Huffman *const *tables, size_t c
             drop(&bits, code.length + code.size);
             bool ends = code.ends || at >= LAST_ROW;
             steps = ends ? dc_steps : ac_steps;
-            at = ends ? next_block : at;
+            at = ends ? ++block : at;
             continue;
         }
-        unsigned taken = step->bits;
         int16_t last = (bits.window >> (-taken & 63)) + step->offset;
         coefficients[at + step->first_advance] = step->first;
-        coefficients[reached] = last; /* at a block's end, a zero for the next */
-        drop(&bits, taken);
+        coefficients[reached] = last; /* at a block's end, a zero */
+        drop(&bits, taken % ENDS);
+        block += taken / ENDS;
         COMPUTED(dc_steps);
         COMPUTED(ac_steps);
-        steps = EITHER(advance % 2) ? dc_steps : ac_steps;
-        COMPUTED(advance);
-        COMPUTED(next_block);
-        at = EITHER(advance % 2) ? next_block : reached;
+        steps = EITHER(taken >= ENDS) ? dc_steps : ac_steps;
+        COMPUTED(taken);
+        COMPUTED(reached);
+        at = EITHER(taken >= ENDS) ? block : reached;
     }
     *given = bits;
     return true;

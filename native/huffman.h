@@ -28,19 +28,24 @@ typedef struct {
 
 /* The coefficients whose codes lie in the next PEEK_BITS. The last one's value may run past those. */
 typedef struct {
-    uint8_t bits;
-    int8_t first;
+    int16_t first;
     uint16_t first_advance; /* in a Run, from the coefficient before */
-    uint16_t advance;       /* the same for the last, plus one if the block ends there */
-    uint16_t offset;        /* from `bits` bits as a number to the last value */
+    uint16_t advance;       /* the same for the last */
+    uint16_t offset;        /* from all its bits as a number to the last value */
 } Step;
+
+/* By the next PEEK_BITS. Each look-up waits for the one before, so all that it needs of that lies in one small table. */
+typedef struct {
+    uint8_t bits[1 << PEEK_BITS]; /* how many a step takes, plus ENDS if its block ends there */
+    Step steps[1 << PEEK_BITS];
+} Steps;
 
 /* Blocks side by side, so that one vector holds the same coefficient of several. Rows are in the file's order. */
 typedef int16_t Run[BLOCK_COEFFICIENTS][RUN_WIDTH];
 
 /* What reads the blocks of one component. */
 typedef struct {
-    Step ac_steps[1 << PEEK_BITS], dc_steps[1 << PEEK_BITS];
+    Steps ac_steps, dc_steps;
     Codes dc, ac;
     bool dc_alone, built;
 } Huffman;
