@@ -1,7 +1,7 @@
 #include "huffman.h"
 
 enum { LAST_ROW = (BLOCK_COEFFICIENTS - 1) * RUN_WIDTH }; /* which no step may reach */
-enum { ENDS = 64 };
+enum { ENDS = 64, LONGEST_STEP = (56 - PEEK_BITS) / 2 }; /* so that two steps, and a look-up, need one refill */
 
 typedef struct {
     unsigned length;  /* 0 for bits that are no code */
@@ -64,7 +64,7 @@ static void build_step(Huffman *huffman, bool ac, uint64_t pattern)
     for (int read = 0; (read < 2 || huffman->dc_alone) && bits < PEEK_BITS && advance < LAST_ROW / 2; read++) {
         Code code = code_at(huffman, ac || read, window << bits);
         bool signs = code.size && (!huffman->dc_alone || !(ac || read)); /* the offset depends on its first bit */
-        if (!code.length || bits + code.length + signs > PEEK_BITS)
+        if (!code.length || bits + code.length + signs > PEEK_BITS || bits + code.length + code.size > LONGEST_STEP)
             break;
         int value = value_after(code, window << bits);
         bits += code.length + code.size;
@@ -125,42 +125,63 @@ Bits bits_at(const uint8_t *start)
 #define COMPUTED(value) __asm__("" : "+r"(value))
 #define EITHER(condition) __builtin_expect_with_probability(condition, 0, 0.5)
 
-/* No processor can foresee where a block ends, and a wrong guess costs as much as three steps. So one loop reads all
- * the blocks, and their ends are no branch. */
+typedef struct {
+    const Steps *steps;
+    size_t block, at; /* in the Run: a column, and where that block's latest coefficient lies */
+} Place;
+
+/* For a long code, or a block so full that it has no code for its end. False after bits that are no code. */
+INLINE bool read_code(Bits *bits, const Huffman *const *tables, Place *place, int16_t *coefficients)
+{
+    const Huffman *huffman = tables[place->block];
+    refill(bits);
+    Code code = code_at(huffman, place->steps == &huffman->ac_steps, bits->window);
+    if (!code.length)
+        return false;
+    place->at = LESSER(place->at + code.advance * RUN_WIDTH, LAST_ROW + place->block);
+    coefficients[place->at] = value_after(code, bits->window);
+    drop(bits, code.length + code.size);
+    bool ends = code.ends || place->at >= LAST_ROW;
+    place->at = ends ? ++place->block : place->at;
+    place->steps = ends ? &tables[place->block]->dc_steps : &huffman->ac_steps;
+    return true;
+}
+
+/* False if it takes `read_code`. No processor can foresee where a block ends, and a wrong guess costs as much as three
+ * steps. So that is no branch. */
+INLINE bool read_step(Bits *bits, const Huffman *const *tables, Place *place, int16_t *coefficients, bool refills)
+{
+    size_t pattern = bits->window >> (64 - PEEK_BITS), taken = place->steps->bits[pattern];
+    const Step *step = &place->steps->steps[pattern];
+    const Steps *ac_steps = &tables[place->block]->ac_steps, *dc_steps = &tables[place->block + 1]->dc_steps;
+    size_t reached = place->at + step->advance;
+    if (refills)
+        refill(bits);
+    if (RARELY(reached >= LAST_ROW))
+        return false;
+    int16_t last = (bits->window >> (-taken & 63)) + step->offset;
+    coefficients[place->at + step->first_advance] = step->first;
+    coefficients[reached] = last; /* at a block's end, a zero */
+    drop(bits, taken % ENDS);
+    place->block += taken / ENDS;
+    COMPUTED(dc_steps);
+    COMPUTED(ac_steps);
+    place->steps = EITHER(taken >= ENDS) ? dc_steps : ac_steps;
+    COMPUTED(taken);
+    COMPUTED(reached);
+    place->at = EITHER(taken >= ENDS) ? place->block : reached;
+    return true;
+}
+
 INLINE bool read_blocks_body(Bits *given, const Huffman *const *tables, size_t count, Run *run)
 {
     Bits bits = *given;
     int16_t *coefficients = (int16_t *)run;
-    const Steps *steps = &tables[0]->dc_steps;
-    for (size_t at = 0, block = 0; block < count;) {
-        size_t pattern = bits.window >> (64 - PEEK_BITS), taken = steps->bits[pattern];
-        const Step *step = &steps->steps[pattern];
-        const Steps *ac_steps = &tables[block]->ac_steps, *dc_steps = &tables[block + 1]->dc_steps;
-        size_t reached = at + step->advance;
-        refill(&bits);
-        if (RARELY(reached >= LAST_ROW)) { /* a long code, or a block so full that it has no code for its end */
-            Code code = code_at(tables[block], steps == ac_steps, bits.window);
-            if (!code.length)
-                return false;
-            at = LESSER(at + code.advance * RUN_WIDTH, LAST_ROW + block);
-            coefficients[at] = value_after(code, bits.window);
-            drop(&bits, code.length + code.size);
-            bool ends = code.ends || at >= LAST_ROW;
-            steps = ends ? dc_steps : ac_steps;
-            at = ends ? ++block : at;
-            continue;
-        }
-        int16_t last = (bits.window >> (-taken & 63)) + step->offset;
-        coefficients[at + step->first_advance] = step->first;
-        coefficients[reached] = last; /* at a block's end, a zero */
-        drop(&bits, taken % ENDS);
-        block += taken / ENDS;
-        COMPUTED(dc_steps);
-        COMPUTED(ac_steps);
-        steps = EITHER(taken >= ENDS) ? dc_steps : ac_steps;
-        COMPUTED(taken);
-        COMPUTED(reached);
-        at = EITHER(taken >= ENDS) ? block : reached;
+    for (Place place = {&tables[0]->dc_steps, 0, 0}; place.block < count;) {
+        bool stepped = read_step(&bits, tables, &place, coefficients, true) &&
+                       (place.block >= count || read_step(&bits, tables, &place, coefficients, false));
+        if (!stepped && !read_code(&bits, tables, &place, coefficients))
+            return false;
     }
     *given = bits;
     return true;

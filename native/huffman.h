@@ -8,7 +8,7 @@
 #include "vectors.h"
 
 enum {
-    PEEK_BITS = 10, /* with more, the tables outgrow the processor's first cache */
+    PEEK_BITS = 10, /* with more, little is gained, and a file with tables of its own takes longer to start */
     BLOCK_COEFFICIENTS = 64,
     RUN_WIDTH = 64,
     LONGEST_BLOCK = 256, /* bytes: 64 codes of 16 bits, with values of 15 */
@@ -57,7 +57,7 @@ bool huffman_build(Huffman *huffman, const HuffmanSpec *dc, const HuffmanSpec *a
 /* Copies a scan up to the marker that ends it, without its stuffed zeros. Restart markers stay. Returns the length. */
 size_t unstuff(const uint8_t *scan, size_t size, uint8_t *out);
 
-/* Unread bits lie at the top of `window`. Any step leaves at least 25, so no look-up waits for a refill. */
+/* Unread bits lie at the top of `window`. At least PEEK_BITS are always left, so no look-up waits for a refill. */
 typedef struct {
     uint64_t window;
     const uint8_t *next;
