@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from inferd.core.jobs import Form
 from inferd.engine import batches
 from inferd.engine.engine import Engine
 from inferd.files.bundles import close_bundle, open_bundle
+from inferd.formats.description import Tensor
 from inferd.ipc.messages import Open, Run
 from inferd.manifest.local import Accelerators, Limits
 from inferd.manifest.models import ModelSpec
@@ -78,3 +80,16 @@ def test_a_node_answers_a_burst_rightly(serve, tmp_path):
         topics = [daemon.send("m", json.dumps([[number] * 4]).encode()) for number in range(40)]
         found = [daemon.bus.latest(topic)["outputs"]["y"]["data"][0] for topic in topics]
         assert found == [*range(1, 41)]
+
+
+@pytest.mark.parametrize(("run_s", "resize_s", "joins"), [(9, 0, True), (6, 20, False), (0, 0, False)])
+def test_a_batch_must_pay_for_each_change_of_its_size(monkeypatch, run_s, resize_s, joins):
+    clock, sizes = [0.0], [1]
+
+    def execute(rows):
+        clock[0] += (run_s + len(rows) + resize_s * (len(rows) != sizes[-1])) * 1e-6
+        sizes.append(len(rows))
+        return rows
+
+    monkeypatch.setattr(batches, "time", SimpleNamespace(process_time=lambda: clock[0]))
+    assert batches.pays_and_keeps_rows_apart([Tensor(name="x", dtype="float32", shape=(1, 4))], execute) == joins

@@ -66,12 +66,13 @@ def pays_and_keeps_rows_apart(
     apart_s = together_s = math.inf
     try:
         for _ in range(3):
+            execute(rows[:1])  # for a runtime that must change its size back, which lone jobs never make it do
             started = time.process_time()
             apart = [execute([row])[0] for row in rows]
             middle = time.process_time()
             if middle - started > _LONGEST_TRIAL_S:
                 return False
-            together = execute(rows)
+            together = execute(rows[:3]) + execute(rows[3:])  # as in service, where each batch has another size
             apart_s, together_s = min(apart_s, middle - started), min(together_s, time.process_time() - middle)
     except InferenceError:
         return False
