@@ -17,8 +17,8 @@ VALUES = 300_000
 
 @pytest.fixture
 def descriptor():
-    yield (made := new_shared_result())
-    os.close(made)
+    with new_shared_result() as (_, (made,)):
+        yield made
 
 
 def test_the_memory_is_taken_until_the_last_view_goes_and_its_pages_can_then_be_freed(descriptor):

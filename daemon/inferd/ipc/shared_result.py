@@ -9,8 +9,8 @@ import fcntl
 import mmap
 import os
 import weakref
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from inferd.util.buffers import Payload
 from inferd.util.memory_file import memory_file
@@ -19,17 +19,8 @@ _SIZE, _START = 64 << 20, 64
 _F_ADD_SEALS, _SEAL_SIZE = 1033, 2 | 4  # fcntl.h
 
 
-def new_shared_result() -> int:
-    """Its descriptor. Its size is sealed, since the daemon would die of reading what a worker had cut off."""
-    descriptor = memory_file("inferd-result", sealable=True)
-    with suppress(OSError):  # under a limit on files' sizes it stays empty, and is never used
-        os.ftruncate(descriptor, _SIZE)
-    fcntl.fcntl(descriptor, _F_ADD_SEALS, _SEAL_SIZE)
-    return descriptor
-
-
 class SharedResult:
-    """Either end. Raises `OSError` or `ValueError` if the memory cannot be mapped."""
+    """Either end. Raises `OSError` if the memory cannot be mapped."""
 
     def __init__(self, descriptor: int) -> None:
         self._memory = mmap.mmap(descriptor, _SIZE)
@@ -55,3 +46,17 @@ class SharedResult:
         if free := not self._memory[0]:
             self._memory.madvise(mmap.MADV_REMOVE)
         return free
+
+
+@contextmanager
+def new_shared_result() -> Iterator[tuple[SharedResult | None, list[int]]]:
+    """The daemon's end, and the descriptor for a worker to inherit. Neither, if a limit is in the way."""
+    descriptor, made = memory_file("inferd-result", sealable=True), None
+    try:
+        with suppress(OSError):
+            os.ftruncate(descriptor, _SIZE)
+            fcntl.fcntl(descriptor, _F_ADD_SEALS, _SEAL_SIZE)  # the daemon would die of reading what a worker cut off
+            made = SharedResult(descriptor)
+        yield made, [descriptor] if made else []
+    finally:
+        os.close(descriptor)

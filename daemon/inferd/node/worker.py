@@ -2,8 +2,6 @@
 
 import asyncio
 import math
-import os
-from contextlib import suppress
 from typing import Protocol
 
 from inferd.core.bundles import Bundle
@@ -62,16 +60,8 @@ class Worker:
         try:
             callbacks = self._received, self._exited, self.stop
             environment = worker_rules.environment(device)
-            memory = new_shared_result()
-            try:
-                with suppress(OSError, ValueError):
-                    self._shared_result = SharedResult(memory)
-                inherited = [memory] if self._shared_result else []
-                self.process = ChildProcess(
-                    "inferd.worker", messages.ANSWERS, *callbacks, environment, shared, inherited
-                )
-            finally:
-                os.close(memory)
+            with new_shared_result() as (self._shared_result, memory):
+                self.process = ChildProcess("inferd.worker", messages.ANSWERS, *callbacks, environment, shared, memory)
         except OSError as error:
             self.stop(f"could not start: {error.strerror}")
             self._loop.call_soon(self._exited, None)

@@ -35,6 +35,7 @@ def _magnitudes(graph: Graph, source: int, target: int, length: int) -> list[Ope
     kept, operators = columns // 2 + 1, list[Operator]()
 
     def then(name: str, shape: tuple[int, ...], *more: int, settings: Any = None, of: int | None = None) -> int:
+        """A further operator, whose first input is the latest output unless `of` names another."""
         first = of if of is not None else operators[-1].outputs[0] if operators else source
         operators.append(Operator(name, [first, *more], [graph.add(GraphTensor(shape, "float32"))], settings))
         return operators[-1].outputs[0]
@@ -47,10 +48,7 @@ def _magnitudes(graph: Graph, source: int, target: int, length: int) -> list[Ope
         return then("TRANSPOSE", tuple(shape[axis] for axis in order), graph.integers(order))
 
     def cut(of: int, start: int, count: int) -> int:
-        *front, _ = graph.shape(of)
-        return then(
-            "SLICE", (*front, count), graph.integers([0] * len(front) + [start]), graph.integers([*front, count]), of=of
-        )
+        return then("SLICE", (frames, count), graph.integers([0, start]), graph.integers([frames, count]), of=of)
 
     down, across = (graph.add(GraphTensor(each.shape, "float32", values=each)) for each in _waves(rows, columns, kept))
     reshape(frames, rows, columns)
@@ -62,7 +60,8 @@ def _magnitudes(graph: Graph, source: int, target: int, length: int) -> list[Ope
     then("MUL", (rows, frames, 2 * kept), parts, settings=options("Mul"))
     transpose(1, 2, 0)
     squares, bins = reshape(frames, 2 * kept * rows), length // 2 + 1
-    real, _ = cut(squares, 0, bins), cut(squares, kept * rows, bins)
+    real = cut(squares, 0, bins)
+    cut(squares, kept * rows, bins)
     then("ADD", (frames, bins), real, settings=options("Add"))
     last = graph.reshape(then("SQRT", (frames, bins)), target)
     return [*operators, last]

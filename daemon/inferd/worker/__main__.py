@@ -45,7 +45,7 @@ def main() -> NoReturn:
         accelerator = open_accelerator(setup)
         accelerator.owns_process = True
         engine = Engine(accelerator)
-        with suppress(IndexError, OSError, ValueError):
+        with suppress(IndexError, OSError):
             engine.shared_result = SharedResult(int(sys.argv[3]))
         gc.freeze()
         gc.enable()
