@@ -105,6 +105,16 @@ def test_motion_where_nothing_counts_wakes_nothing(replay, keys):
     assert len(replay(video, **keys).results) == 1 and len(replay(video).results) == 10
 
 
+def test_a_thing_that_outgrows_its_region_is_found_whole_in_the_next_frame(replay):
+    small, large = (0.75, 0.5, 0.875, 0.75), (0.625, 0.25, 0.875, 0.875)
+    video = [picture("grey", (640, 360), [("red", box)]) for box in [small] * 5 + [large] * 15]
+    results = replay(video, motion=False).results
+    assert len(results) == len(video) and not any("outgrown" in result for result in results)
+    assert [[one["box"] for one in result["detections"]] for result in results[6:]] == [
+        [pytest.approx(large, abs=0.04)]
+    ] * 14
+
+
 def test_a_small_thing_is_found_in_regions_with_one_result_a_frame(replay):
     boxes = [(0.3 + n * 0.004, 0.6, 0.305 + n * 0.004, 0.61) for n in range(10)]
     video = [picture("grey", (1280, 720))] + [picture("grey", (1280, 720), [((255, 0, 0), box)]) for box in boxes]

@@ -1,6 +1,7 @@
 """One sample's way through a stream's chain: where to look, what was found there, and what that looks like."""
 
 import asyncio
+import math
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -139,6 +140,8 @@ class Analyzer:
     def _sift(self, analysis: Analysis, outcome: Outcome) -> bool:
         """Fill in what counts of the first model's answer. Gives whether events may follow from it."""
         result = analysis.result = outcome.result()
+        if result.pop("outgrown", -math.inf) >= self._plan.filters.threshold and self.regions:
+            self.regions.look_wider()
         is_sure = self.scores is None or self.scores.apply(result, analysis.sample.arrived)
         found = self._plan.filters.sift(result)
         if 0 < (most := self._plan.most_results) < len(found):

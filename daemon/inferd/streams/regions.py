@@ -40,6 +40,10 @@ class RegionChooser:
         """Something new has entered."""
         self._credit = min(self._credit + 2, _MOST_CREDIT)
 
+    def look_wider(self) -> None:
+        """Something is too large for its region, so the next frame needs the whole view."""
+        self._whole_at = -math.inf
+
     def took(self, runs: int, elapsed_s: float) -> None:
         """A frame's runs took this long. A busy node gets fewer regions, so that it need not skip frames."""
         self._run_s += (elapsed_s / runs - self._run_s) * (0.5 if elapsed_s / runs > self._run_s else 0.2)
