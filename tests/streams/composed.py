@@ -110,8 +110,8 @@ def compose(seed):
     return scene
 
 
-def film(scene, path):
-    background = frame_of(CUT_OUTS["person"][0][0], 0).resize((WIDTH, HEIGHT))
+def film(scene, path, background=None):
+    background = (background or frame_of(CUT_OUTS["person"][0][0], 0)).resize((WIDTH, HEIGHT))
     with av.open(str(path), "w") as file:
         stream = file.add_stream("libx264", scene.fps, {"preset": "ultrafast", "crf": "20"}, width=WIDTH, height=HEIGHT)
         for number in range(LENGTH_S * scene.fps):

@@ -137,7 +137,8 @@ def test_a_stall_and_a_flicker_do_not_split_a_walker(stall_s, at, is_late):
 
 def test_a_planned_stall_in_a_recording_splits_no_track(tmp_path, models):
     walker = composed.Thing("person", Image.new("RGBA", (128, 270), "red"), 1, [(1, 0.15), (2, 0.85)])
-    video = composed.film(composed.Scene(20, 0.5, [walker], stall=(1.2, 1.6)), tmp_path / "stall.mp4")
+    plain = Image.new("RGB", (1, 1), "grey")  # this model takes anything red in a photograph for a person
+    video = composed.film(composed.Scene(20, 0.5, [walker], stall=(1.2, 1.6)), tmp_path / "stall.mp4", plain)
     done = replayed(tmp_path, models, source=video, fps=20, leave_after_ms=300, classes=["person"], lines=GATE)
     assert [event["event"] for event in done.events] == ["enter", "cross", "leave"]
     assert seconds(done.events[1]["time"]) == pytest.approx(1.5, abs=0.03)
