@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import replace
 
-from inferd.optimize.graph import Array, Graph, GraphTensor, Operator
+from inferd.optimize.graph import Array, Graph, Operator
 from inferd.optimize.onnx import node
 
 _ACTIVATIONS = ("Sigmoid", "Mul", "Relu", "LeakyRelu", "HardSigmoid", "HardSwish")
@@ -23,7 +23,7 @@ def split_weights(graph: Graph) -> bool:
         parts = []
         for output, (start, stop) in zip(split.outputs, itertools.pairwise(ends), strict=True):
             own = {index: graph.like(output) for index in within[:-1]} | {within[-1]: output}
-            inputs = [layer[0].inputs[0], *(_added(graph, values[start:stop]) for values in found)]
+            inputs = [layer[0].inputs[0], *(graph.floats(values[start:stop]) for values in found)]
             parts.append(replace(layer[0], inputs=inputs, outputs=[own[within[0]]]))
             for each in layer[1:]:
                 parts.append(replace(each, inputs=[own[at] for at in each.inputs], outputs=[own[each.outputs[0]]]))
@@ -55,9 +55,9 @@ def convolve_before_enlarging(graph: Graph) -> bool:
         graph.restate(enlarge)
         graph.swap(
             conv,
-            node("Conv", [small, _added(graph, weights[:, :channels])], [mixed]),
+            node("Conv", [small, graph.floats(weights[:, :channels])], [mixed]),
             enlarge,
-            node("Conv", [join.inputs[1], *(_added(graph, each) for each in (weights[:, channels:], *bias))], [rest]),
+            node("Conv", [join.inputs[1], *(graph.floats(each) for each in (weights[:, channels:], *bias))], [rest]),
             node("Add", [rest, enlarged], [output]),
         )
         changed = True
@@ -82,10 +82,6 @@ def _constants(graph: Graph, conv: Operator) -> list[Array] | None:
     found = [values for values in given if values is not None and values.dtype == "float32"]
     plain = len(found) == len(given) and found[0].ndim == 4 and found[0].shape[1] == graph.shape(conv.inputs[0])[1]
     return found if plain else None
-
-
-def _added(graph: Graph, values: Array) -> int:
-    return graph.add(GraphTensor(values.shape, "float32", values=values))
 
 
 def _axis(operator: Operator) -> int:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from inferd.optimize.graph import Array, Graph, GraphTensor, Operator
+from inferd.optimize.graph import Array, Graph, Operator
 from inferd.optimize.onnx import node
 
 
@@ -33,8 +33,7 @@ def float_convolutions(graph: Graph) -> bool:
         if (add := sole_user(last, "Add")) and _is_bias(bias := graph.constant(other(add, last.outputs[0])), stored):
             constants.append(np.ravel(bias))  # type: ignore[arg-type]
             last = add
-        weights = [graph.add(GraphTensor(values.shape, "float32", values=values)) for values in constants]
-        graph.swap(last, node("Conv", [quantizer.inputs[0], *weights], last.outputs, like=conv))
+        graph.swap(last, node("Conv", [quantizer.inputs[0], *map(graph.floats, constants)], last.outputs, like=conv))
         changed = True
     return changed
 

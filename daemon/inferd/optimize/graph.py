@@ -80,6 +80,9 @@ class Graph:
     def integers(self, values: ArrayLike) -> int:
         return self.add(GraphTensor(np.shape(values), "int32", values=np.array(values, np.int32)))
 
+    def floats(self, values: Array) -> int:
+        return self.add(GraphTensor(values.shape, "float32", values=values.astype(np.float32, copy=False)))
+
     def reshape(self, source: int, target: int) -> Operator:
         return Operator("RESHAPE", [source, self.integers(self.tensors[target].shape)], [target])
 

@@ -50,7 +50,7 @@ def _magnitudes(graph: Graph, source: int, target: int, length: int) -> list[Ope
     def cut(of: int, start: int, count: int) -> int:
         return then("SLICE", (frames, count), graph.integers([0, start]), graph.integers([frames, count]), of=of)
 
-    down, across = (graph.add(GraphTensor(each.shape, "float32", values=each)) for each in _waves(rows, columns, kept))
+    down, across = map(graph.floats, _waves(rows, columns, kept))
     reshape(frames, rows, columns)
     transpose(0, 2, 1)
     then("FULLY_CONNECTED", (frames * columns, 2 * rows), down, -1, settings=options("FullyConnected"))
@@ -74,6 +74,4 @@ def _waves(rows: int, columns: int, kept: int) -> tuple[Array, Array]:
     bins = row[:, None, None] + rows * np.arange(kept)
     across = np.exp(-2j * np.pi * bins * column[:, None] / (rows * columns))
     from_parts = np.stack([across, 1j * across], 2).reshape(rows, 2 * columns, kept)
-    return np.vstack([down.real, down.imag]).astype(np.float32), np.dstack([from_parts.real, from_parts.imag]).astype(
-        np.float32
-    )
+    return np.vstack([down.real, down.imag]), np.dstack([from_parts.real, from_parts.imag])

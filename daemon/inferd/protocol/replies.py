@@ -73,13 +73,11 @@ def reply_for(
     outcome: Outcome, request_id: str | None, node: str | None, model: str, total_ms: float
 ) -> bytes | Pieces:
     """`encode_reply` of the plain `envelope`, which for JSON is done in C."""
-    if outcome.packed and len(outcome.body) > _LARGEST_COPIED and (count := outcome.body[0] - _FIXMAP) in range(16):
-        fields = envelope(outcome, request_id, node, model, total_ms)
-        return Pieces(
-            _MAP_16 + (len(fields) + count).to_bytes(2), _to_msgpack(fields)[1:], memoryview(outcome.body)[1:]
-        )
     if outcome.packed:
-        return encode_reply(envelope(outcome, request_id, node, model, total_ms), outcome)
+        fields, body = envelope(outcome, request_id, node, model, total_ms), outcome.body
+        if len(body) > _LARGEST_COPIED and (count := body[0] - _FIXMAP) in range(16):
+            return Pieces(_MAP_16 + (len(fields) + count).to_bytes(2), _to_msgpack(fields)[1:], memoryview(body)[1:])
+        return encode_reply(fields, outcome)
     return json_reply(
         outcome.status,
         request_id,

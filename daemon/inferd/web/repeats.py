@@ -8,6 +8,7 @@ import asyncio
 import re
 import time
 from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -44,7 +45,6 @@ class Repeats:
         self._precedent: _Precedent | None = None
         self._opening, self._parsed = b"", 0  # the headers that `parse` has been given, and how many bytes in all
         self._timer: asyncio.TimerHandle | None = None
-        self._headers = ""
 
     def received(self, data: bytes) -> None:
         if self.held:
@@ -73,31 +73,29 @@ class Repeats:
         self._precedent, self.held = None, b""
 
     def _took(self, data: bytes, precedent: _Precedent) -> bool:
-        before, after, self._headers, serve, until = precedent
+        before, after, headers, serve, until = precedent
         end = data.find(after, len(before), len(before) + _MOST_DIGITS + len(after))
         if end < 0 or not data.startswith(before) or not (digits := data[len(before) : end]).isdigit():
             return False
         body = data[end + len(after) :]
         if len(body) < int(digits):
-            self.held, self._timer = (
-                data,
-                self._timer or asyncio.get_running_loop().call_later(_BODY_WAIT_S, self._give_up),
-            )
+            self.held = data
+            self._timer = self._timer or asyncio.get_running_loop().call_later(_BODY_WAIT_S, self._give_up)
             return True
         if len(body) > int(digits) or time.monotonic() > until or self._transport.get_write_buffer_size():
             return False
         self._stop_waiting()
         self.serving = True
-        if serve(body, self._respond):
+        if serve(body, partial(self._respond, headers)):
             return True
         self.serving = False
         return False
 
-    def _respond(self, code: int, kind: str, body: bytes) -> None:
+    def _respond(self, headers: str, code: int, kind: str, body: bytes) -> None:
         self.serving = False
         if self._transport.is_closing():
             return
-        head = f"{_STATUS_LINES[code]}{self._headers}Content-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n"
+        head = f"{_STATUS_LINES[code]}{headers}Content-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n"
         self._transport.write(head.encode() + body)
         self._answered()
         if self.held:
