@@ -5,6 +5,8 @@
 #include "orientation.h"
 #include "vectors.h"
 
+enum { LEAST_BAR = 4 }; /* pixels. A detector misses things that touch the edge of its input */
+
 static Span crop_span(double from, double to, int size)
 {
     int start = (int)lrint(CLAMP(from, 0, 1) * size), end = (int)lrint(CLAMP(to, 0, 1) * size);
@@ -39,7 +41,7 @@ Plan plan_fit(int width, int height, int orientation, const double crop[4], cons
             region = centred(region, tensor[axis] / GREATER(zoom[0], zoom[1]));
         if (target->resize == RESIZE_CORNER || target->resize == RESIZE_PAD)
             content.start = 0;
-        else if (content.start >= target->lead[axis])
+        else if (content.start >= target->lead[axis] + LEAST_BAR)
             content.start -= target->lead[axis];
 
         double pixel = (double)region.size / content.size;

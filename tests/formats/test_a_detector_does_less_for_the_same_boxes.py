@@ -26,7 +26,7 @@ from inferd.optimize.rewrite import rewrite
 from inferd.protocol.requests import Pixels
 from inferd.runtimes import stages
 from inferd.runtimes.base import Cpu
-from tests.support.accuracy import coco_pictures
+from tests.support.accuracy import coco_pictures, coco_view, view_map50
 from tests.support.data import real
 
 YOLO11 = "yolo_copyleft/yolo11n_full_integer_quant_416.tflite"
@@ -120,7 +120,7 @@ def built(monkeypatch):
     [
         (YOLO11, (256, 416)),
         ("yolo_copyleft/yolo26n_float.onnx", (384, 640)),
-        ("yolo_copyleft/yolo26_pose_256_qdq_int8.onnx", (160, 256)),
+        ("yolo_copyleft/yolo26_pose_256_qdq_int8.onnx", (192, 256)),
         ("yolo_copyleft/yolov8n-seg_int8.onnx", (224, 320)),
         ("onnx/yolox_nano.onnx", (256, 416)),
         ("onnx/nanodet_m_320.onnx", (224, 320)),
@@ -153,12 +153,33 @@ def test_a_picture_lies_on_the_same_cells_of_a_canvas_as_of_the_square(size, can
     assert (corners[0] != corners[1]).any() and not ((corners[0] - corners[1]) % 32).any()
 
 
+@pytest.mark.parametrize("side", range(160, 1281, 32))
+def test_a_picture_on_a_canvas_touches_neither_of_its_long_edges(side):
+    whole, fit = (side, side), PictureInput(side, side, 1, np.uint8, resize="letterbox")
+    sizes = sizes_for(whole, 32)
+    for width, height in ((320, 180), (320, 240), (300, 200), (320, 200)):
+        out = np.empty((1, *smallest_for(width / height, whole, sizes), 1), np.uint8)
+        fit.from_pixels(Pixels(b"\xff" * (3 * width * height), width, height), lambda aspect, out=out: out)
+        assert (out[0, :4] == 114).all() and (out[0, -4:] == 114).all()
+
+
+@pytest.mark.usefixtures("always_faster")
+@pytest.mark.parametrize("wide", [False, True])
+def test_a_small_pose_model_finds_people_as_well_on_its_canvases(wide, built):
+    path, view, scores = real("models/yolo_copyleft/yolov8n_pose_256_no_metadata.tflite"), [*coco_view(0, wide)], []
+    for optimize in (False, True):
+        with inferd.load(path, threshold=0.05, max_results=100, optimize=optimize) as model:
+            scores.append(view_map50(model.infer, view, people=True))
+    assert (192, 256) in built
+    assert scores[1] >= scores[0] - 0.01 > 0.4
+
+
 @pytest.fixture
 def worker(always_faster):
     """An engine as a worker has it. Gives a function that asks it, and then lets it idle."""
     cpu = Cpu(Open(CPU, Accelerators(), Limits(), ""))
     cpu.owns_process, engine = True, Engine(cpu)
-    bundle = open_bundle("model", ModelSpec(file=str(real(f"models/{SMALL}"))))
+    bundle = open_bundle("model", ModelSpec(file=str(real(f"models/{YOLO11}"))))
     assert engine.load(bundle).info.optimized
 
     def ask(file, **options):
@@ -175,7 +196,7 @@ def test_a_worker_answers_on_the_square_while_a_canvas_is_prepared(worker, built
         worker(picture(640, 360))
     worker(picture(640, 360), crop=(0, 0, 0.3, 1))
     worker(picture(640, 360), threshold=0.001)
-    assert built == [(192, 192), (128, 192), (192, 128), (192, 192)]
+    assert built == [(416, 416), (256, 416), (416, 256), (416, 416)]
 
 
 def test_cycling_through_sizes_prepares_each_shape_once(worker, monkeypatch):

@@ -1,9 +1,11 @@
 """Accuracy on the real evaluation sets. `infer` takes a picture file's bytes and gives a result."""
 
 import csv
+import io
 from collections import defaultdict
 
 import numpy as np
+from PIL import Image, ImageOps
 
 from tests.support.data import real
 
@@ -28,9 +30,41 @@ def coco_pictures():
         yield path, [(names[int(c)], (x - w / 2, y - h / 2, x + w / 2, y + h / 2)) for c, x, y, w, h in rows]
 
 
+def coco_view(number, wide):
+    """Each picture's file and truth. View 0 is the picture itself, odd views are mirrored, later ones closer."""
+    for path, truth in coco_pictures():
+        if not (number or wide):
+            yield path.read_bytes(), truth
+            continue
+        picture = Image.open(path).convert("RGB")
+        width, height = (round(side * (1 - 0.015 * (number // 2))) for side in picture.size)
+        if wide:
+            width, height = min(width, round(height * 16 / 9)), min(height, round(width * 9 / 16))
+        left, top = (picture.width - width) // 2, (picture.height - height) // 2
+        part, file, kept = picture.crop((left, top, left + width, top + height)), io.BytesIO(), []
+        (ImageOps.mirror(part) if number % 2 else part).save(file, "JPEG", quality=95)
+        for label, box in truth:
+            moved = (np.reshape(box, (2, 2)) * picture.size - (left, top)) / part.size
+            if np.ptp(seen := moved.clip(0, 1), 0).prod() > 0.3 * np.ptp(moved, 0).prod():
+                x0, y0, x1, y1 = seen.ravel().tolist()
+                kept.append((label, (1 - x1, y0, 1 - x0, y1) if number % 2 else (x0, y0, x1, y1)))
+        yield file.getvalue(), kept
+
+
+def view_map50(infer, view, people=False):
+    """With `people`, all that is found is taken for a person, and nothing else counts."""
+    pictures = ((infer(file)["detections"], truth) for file, truth in view)
+    if people:
+        pictures = (
+            ([each | {"label": "person"} for each in found], [each for each in truth if each[0] == "person"])
+            for found, truth in pictures
+        )
+    return mean_average_precision(pictures)
+
+
 def map50(infer):
     """On coco_val128, matching by label."""
-    return mean_average_precision((infer(path.read_bytes())["detections"], truth) for path, truth in coco_pictures())
+    return view_map50(infer, coco_view(0, wide=False))
 
 
 def mean_average_precision(pictures):

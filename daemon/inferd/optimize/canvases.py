@@ -9,8 +9,9 @@ from inferd.inputs import Array
 from inferd.optimize.artifact import MainModel, Size
 
 _ASPECTS = (16 / 9, 4 / 3, 3 / 4, 9 / 16)
-_MARGIN = 16  # pixels of padding. With none, models of 256 pixels lose 0.03 mAP50 on things that touch the edge
-_MOST_AREA = 0.9  # of the whole input, above which a shape of its own is not worth its memory
+_MARGIN = 16  # pixels of padding, both bars together, for things that touch the picture's edge
+_SMALL, _SMALL_MARGIN = 256, 32  # pose models of this size lose 0.03 mAP50 with no margin, and 0.01 with the usual one
+_MOST_AREA = 0.85  # of the whole input, above which a shape of its own is not worth its memory
 
 
 def sizes_for(whole: Size, stride: int) -> list[Size]:
@@ -27,7 +28,8 @@ def smallest_for(aspect: float, whole: Size, sizes: Iterable[Size]) -> Size:
 
 
 def _fitted(whole: Size, aspect: float) -> tuple[float, float]:
-    return min(whole[0], whole[1] / aspect + _MARGIN), min(whole[1], whole[0] * aspect + _MARGIN)
+    margin = _SMALL_MARGIN if max(whole) <= _SMALL else _MARGIN
+    return min(whole[0], whole[1] / aspect + margin), min(whole[1], whole[0] * aspect + margin)
 
 
 def as_difference(size: Size, model: bytes, main: bytes) -> MainModel:
