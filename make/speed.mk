@@ -1,4 +1,4 @@
-.PHONY: performance bench-serving bench-interfaces bench-memory bench-accuracy bench-scaling bench-mqtt
+.PHONY: performance bench-serving bench-interfaces bench-memory bench-accuracy bench-rewrites bench-scaling bench-mqtt
 
 performance: bench-serving bench-interfaces bench-memory bench-accuracy bench-scaling ## Measure everything, and write docs/design/figures.md again (slow)
 	$(BIN)/python -m benchmarks.speed.page
@@ -14,6 +14,9 @@ bench-memory: test-packages $(VENV)/.dev ## Weigh eight models on four workers, 
 
 bench-accuracy: $(VENV)/.dev ## Check that the fast path keeps each real model's accuracy
 	$(BIN)/python -m benchmarks.speed.accuracy
+
+bench-rewrites: $(VENV)/.dev ## Score each real detector with and without its rewrite (slow)
+	$(BIN)/python -m benchmarks.speed.rewrites
 
 bench-scaling: test-packages $(VENV)/.dev ## Check the cost of ten times the pixels, the models and the queue
 	$(BIN)/python -m benchmarks.speed.scaling
