@@ -19,6 +19,7 @@ from inferd.manifest.document import Manifest
 from inferd.manifest.loader import load_with_lines
 from inferd.manifest.streams import SourceSpec, source_kind
 from inferd.util.extras import require_extra
+from inferd.util.free_memory import hoard
 from inferd.util.progress import progress_bar
 from inferd.util.spelling import suggestion
 
@@ -74,6 +75,8 @@ def command(path: Path, stream: str, file: Path | None, draw: Path | None, start
             if draw and replay.plan.windowing:
                 raise click.UsageError(f"Stream {stream} has no pictures to draw on. Leave out --draw.")
             target = _target(file, draw) if draw else None
+            if draw:
+                hoard()
             advance = stack.enter_context(
                 progress_bar(
                     replay.length(),

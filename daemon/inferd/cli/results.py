@@ -11,6 +11,7 @@ import msgspec
 from inferd.errors import Status
 from inferd.manifest.streams import VIDEO_SUFFIXES
 from inferd.offline.requests import Reply
+from inferd.util.free_memory import hoard
 from inferd.util.progress import progress_bar
 
 Answer = tuple[Path, bytes, Reply]  # a file, its content, and its reply
@@ -39,6 +40,8 @@ def report(files: Sequence[Path], answers: Iterable[Answer], draw: Path | None, 
     With videos among the files, `frames` is how many replies to expect in all.
     """
     targets = drawings(files, draw) if draw else {}
+    if draw:
+        hoard()
     failed = 0
     total = frames or len(files)
     wanted = total > 1 and not sys.stdout.isatty()  # or the results are scrolling by there

@@ -1,4 +1,4 @@
-"""How much memory there is left to take, and giving some back."""
+"""How much memory there is left to take, and when to give some back."""
 
 import ctypes
 import re
@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _PROC, _CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 # By version: the folder of the memory controller, its limit, its use, and the part of that which is idle cache.
 _CONTROLLERS = {
     "": ("memory.max", "memory.current", "inactive_file"),
@@ -24,6 +25,13 @@ def release() -> None:
     """Hand freed memory back to the system, where the C library hoards it."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
+
+
+def hoard() -> None:
+    """Keep freed memory. A command that draws spends up to a fifth of its time taking each picture's afresh."""
+    if tune := getattr(ctypes.CDLL(None), "mallopt", None):
+        tune(_M_TRIM_THRESHOLD, 128 << 20)
+        tune(_M_MMAP_THRESHOLD, 32 << 20)
 
 
 def _number(path: Path, key: str) -> int:
