@@ -153,6 +153,12 @@ def test_a_picture_lies_on_the_same_cells_of_a_canvas_as_of_the_square(size, can
     assert (corners[0] != corners[1]).any() and not ((corners[0] - corners[1]) % 32).any()
 
 
+@pytest.mark.parametrize(("side", "heights"), [(256, [192, 256, 256]), (416, [256, 352, 352]), (640, [384, 544, 544])])
+def test_each_shape_of_camera_has_its_canvas(side, heights):
+    sizes = sizes_for((side, side), 32)
+    assert [smallest_for(aspect, (side, side), sizes)[0] for aspect in (16 / 9, 4 / 3, 5 / 4)] == heights
+
+
 @pytest.mark.parametrize("side", range(160, 1281, 32))
 def test_a_picture_on_a_canvas_touches_neither_of_its_long_edges(side):
     whole, fit = (side, side), PictureInput(side, side, 1, np.uint8, resize="letterbox")

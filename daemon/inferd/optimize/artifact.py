@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from inferd.core.model_info import Quantization
 
-VERSION = 9  # of the format and of every pass: raise it whenever either would give other bytes
+VERSION = 10  # of the format and of every pass: raise it whenever either would give other bytes
 _LENGTH, _DIGEST = 4, 32
 LEAST_FLOOR = 0.01  # under which a cell that stands for nothing might count
 

@@ -9,13 +9,15 @@ from inferd.inputs import Array
 from inferd.optimize.artifact import MainModel, Size
 
 _ASPECTS = (16 / 9, 4 / 3, 3 / 4, 9 / 16)
+_LARGE, _LARGE_ASPECTS = 640, (16 / 9, 5 / 4, 4 / 5, 9 / 16)  # a row of cells costs 5% here, and steadies 4:3 scores
 _MARGIN = 16  # pixels of padding, both bars together, for things that touch the picture's edge
 _SMALL, _SMALL_MARGIN = 256, 32  # pose models of this size lose 0.03 mAP50 with no margin, and 0.01 with the usual one
 _MOST_AREA = 0.85  # of the whole input, above which a shape of its own is not worth its memory
 
 
 def sizes_for(whole: Size, stride: int) -> list[Size]:
-    sizes = (tuple(math.ceil(side / stride - 1e-6) * stride for side in _fitted(whole, aspect)) for aspect in _ASPECTS)
+    aspects = _LARGE_ASPECTS if min(whole) >= _LARGE else _ASPECTS
+    sizes = (tuple(math.ceil(side / stride - 1e-6) * stride for side in _fitted(whole, aspect)) for aspect in aspects)
     return [(a, b) for a, b in dict.fromkeys(sizes) if a * b <= _MOST_AREA * math.prod(whole)]
 
 
